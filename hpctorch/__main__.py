@@ -1,0 +1,5 @@
+import sys
+
+from hpctorch.cli import main
+
+sys.exit(main())

@@ -1,0 +1,73 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from hpctorch.errors import UsageError
+from hpctorch.site.expand import escape
+from hpctorch.site.load import load
+from hpctorch.site.profile import Profile
+from hpctorch.steps import history
+from hpctorch.text import redact
+
+Handler = Callable[[argparse.Namespace], Any]
+
+
+def add_command(commands: Any, name: str, handle: Handler, *, reports: bool = False) -> argparse.ArgumentParser:
+    """The handler's docstring is the command's help."""
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=handle.__doc__, description=handle.__doc__)
+    parser.set_defaults(handle=handle)
+    if reports:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--torch", metavar="VERSION", help="build this release, with the torchvision that goes with it")
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change a profile key; KEY+=VALUE appends to a list",
+    )
+    parser.add_argument("--workspace", metavar="DIR", help="where to build")
+
+
+def add_profile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--site", metavar="NAME|FILE", help="the profile; see `hpctorch site list`")
+    add_settings(parser)
+
+
+def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Profile:
+    if not arguments.site:
+        raise UsageError("name a profile with --site; `hpctorch site list` shows them")
+    settings = []
+    if arguments.torch:
+        settings += [
+            f"torch.version={arguments.torch}",
+            "torch.ref=null",
+            "torchvision.version=null",
+            "torchvision.ref=null",
+        ]
+    settings += arguments.set
+    if arguments.workspace:
+        settings.append(f"paths.workspace={escape(os.path.abspath(os.path.expanduser(arguments.workspace)))}")
+    return load(arguments.site, settings, remembered=history.remembered_inputs() if remembered else None)
+
+
+def profile_words(arguments: argparse.Namespace) -> list[str]:
+    """The same options again, for a script or a message."""
+    words = ["--site", arguments.site]
+    words += ["--torch", arguments.torch] if arguments.torch else []
+    words += [word for setting in arguments.set for word in ("--set", setting)]
+    return words + (["--workspace", arguments.workspace] if arguments.workspace else [])
+
+
+def print_json(content: object) -> None:
+    print(redact(json.dumps(content, indent=2, default=str)))

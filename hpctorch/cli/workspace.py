@@ -1,0 +1,88 @@
+"""status, logs, cancel and clean."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import sys
+import time
+from typing import Any
+
+from hpctorch.cli import display, options
+from hpctorch.errors import BuildError
+from hpctorch.steps import manage
+from hpctorch.steps.history import choose_workspace
+from hpctorch.steps.run import Progress, Run
+from hpctorch.text import duration, size
+
+FOLLOW_SECONDS = 5
+
+
+def register(commands: Any) -> None:
+    handlers = {"status": handle_status, "logs": handle_logs, "cancel": handle_cancel, "clean": handle_clean}
+    parsers = {name: options.add_command(commands, name, handlers[name], reports=name == "status") for name in handlers}
+    for parser in parsers.values():
+        parser.add_argument("--site", metavar="NAME|FILE", help="this site's workspace")
+        parser.add_argument("--workspace", metavar="DIR", help="this workspace")
+    parsers["logs"].add_argument("-f", "--follow", action="store_true", help="keep printing until the build ends")
+    parsers["logs"].add_argument("--path", action="store_true", help="print only where the log is")
+    parsers["clean"].add_argument("--build", metavar="ID", help="remove this verified build, and nothing else")
+
+
+def handle_status(arguments: argparse.Namespace) -> None:
+    """Show what a workspace holds, and how its last build is doing."""
+    report = manage.status(choose_workspace(arguments.site, arguments.workspace, may_guess=True))
+    if arguments.json:
+        options.print_json(report)
+        return
+    run = report["run"] or {}
+    progress = run.get("progress") and Progress(**run["progress"])
+    rows = {
+        "workspace": report["workspace"],
+        "site": report["site"],
+        "current": report["current"] or "none yet",
+        "other builds": " ".join(name for name in report["builds"] if name != report["current"]),
+        "held by": report["held_by"],
+        "last run": run.get("status"),
+        "job": run.get("job") and " ".join(filter(None, [run["job"], run["slurm"]])),
+        "requeues": run.get("requeues"),
+        "at": progress and f"{progress.step} {display.detail(progress)}",
+        "result": run.get("message"),
+        "log": run.get("log"),
+        "steps": "\n".join(
+            f"{name:<22}{duration(step['seconds']):>10}" + (f"  {size(peak)}" if (peak := step["peak_memory"]) else "")
+            for name, step in report["steps"].items()
+        ),
+    }
+    for label, value in rows.items():
+        if value:
+            print(f"{label:<14}" + str(value).replace("\n", "\n" + " " * 14))
+
+
+def handle_logs(arguments: argparse.Namespace) -> None:
+    """Print the full log of the last build."""
+    workspace = choose_workspace(arguments.site, arguments.workspace, may_guess=True)
+    run = Run.latest(workspace.layout)
+    if not run or not run.log.path.exists():
+        raise BuildError(f"{workspace.layout.root} has no log yet")
+    if arguments.path:
+        print(run.log.path)
+        return
+    with run.log.path.open("rb") as log:
+        while True:
+            is_running = arguments.follow and workspace.lock.holder()
+            shutil.copyfileobj(log, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            if not is_running:
+                return
+            time.sleep(FOLLOW_SECONDS)
+
+
+def handle_cancel(arguments: argparse.Namespace) -> None:
+    """Stop a workspace's build. What it has compiled is kept."""
+    print(manage.cancel(choose_workspace(arguments.site, arguments.workspace, may_guess=False)))
+
+
+def handle_clean(arguments: argparse.Namespace) -> None:
+    """Remove build trees and temporary files, but no verified build."""
+    print(manage.clean(choose_workspace(arguments.site, arguments.workspace, may_guess=False), arguments.build))

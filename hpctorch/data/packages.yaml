@@ -1,0 +1,34 @@
+# What goes into the conda environments.
+
+# A prefix of their own, so that they never conflict with a user's environment.
+# CMake 4 is held back as no release needs it. patchelf 0.18 misaligns segments: NixOS/patchelf issue 492.
+tools: [cmake<4, ninja, ccache, patchelf=0.17]
+
+# From conda in a new environment, from pip in an existing one, which may have had them from either.
+python:
+  torch: [setuptools, wheel, numpy]
+  torchvision: [pillow]
+
+# An existing environment that has the header keeps whichever package it came from.
+libraries:
+  torchvision: {libjpeg-turbo: include/jpeglib.h, libpng: include/png.h}
+
+blas:
+  OpenBLAS: {packages: [openblas], home: OpenBLAS_HOME}
+  MKL: {packages: [mkl-devel], home: INTEL_MKL_DIR}
+
+# NNPACK would download it while configuring: CMakeLists.txt of Maratyszcza/NNPACK.
+offline: [six]
+
+# For a checkout that does not list its requirements as plain strings: setup.py of 2.6.
+usual_requirements: [filelock, typing-extensions, sympy, networkx, jinja2, fsspec]
+
+# conda packages that would be loaded in place of the site's MPI, or of the torch that is built.
+mpi: [openmpi, mpich, mvapich, mvapich2, impi_rt, impi-devel]
+torch: [pytorch, pytorch-cpu, pytorch-gpu, libtorch, torchvision]
+
+# From 2.7 the build clones NCCL unless the folder exists: tools/build_pytorch_libs.py, cmake/PreBuildSteps.cmake.
+bundled_nccl:
+  url: https://github.com/NVIDIA/nccl.git
+  folder: third_party/nccl
+  pins: [.ci/docker/ci_commit_pins/nccl.txt, .ci/docker/ci_commit_pins/nccl-cu12.txt]

@@ -1,0 +1,52 @@
+# What goes with each torch release. Ranges are PEP 440 specifiers on the torch version.
+# Sources: RELEASE.md and the build files of pytorch/pytorch; py_torch and py_torchvision in spack/spack-packages.
+
+default: 2.11.0
+
+upstream:
+  torch: https://github.com/pytorch/pytorch.git
+  torchvision: https://github.com/pytorch/vision.git
+
+# python: oldest, default, newest. torchvision takes torch's patch number unless it is given in full.
+# cuda, gcc and cmake are the oldest that build it.
+releases:
+  "1.12": {torchvision: "0.13", python: ["3.7", "3.10", "3.10"], cuda: "10.2", cmake: "3.13"}
+  "1.13": {torchvision: "0.14", python: ["3.7", "3.10", "3.10"], cuda: "10.2", cmake: "3.13"}
+  "2.0": {torchvision: "0.15", python: ["3.8", "3.11", "3.11"], cuda: "11.0", cmake: "3.18"}
+  "2.1": {torchvision: "0.16", python: ["3.8", "3.11", "3.11"], cuda: "11.0", cmake: "3.18"}
+  "2.2": {torchvision: "0.17", python: ["3.8", "3.11", "3.12"], cuda: "11.0", cmake: "3.18", gcc: "9.3"}
+  "2.3": {torchvision: "0.18", python: ["3.8", "3.11", "3.12"], cuda: "11.0", cmake: "3.18", gcc: "9.3"}
+  "2.4": {torchvision: "0.19", python: ["3.8", "3.12", "3.12"], cuda: "11.0", cmake: "3.18", gcc: "9.3"}
+  "2.5": {torchvision: "0.20", python: ["3.9", "3.12", "3.13"], cuda: "11.0", cmake: "3.18", gcc: "9.3"}
+  "2.6": {torchvision: "0.21", python: ["3.9", "3.12", "3.13"], cuda: "11.0", cmake: "3.18", gcc: "9.3"}
+  "2.7": {torchvision: "0.22", python: ["3.9", "3.12", "3.13"], cuda: "11.0", cmake: "3.18", gcc: "9.3"}
+  "2.8": {torchvision: "0.23", python: ["3.9", "3.12", "3.13"], cuda: "11.0", cmake: "3.27", gcc: "9.3"}
+  "2.9": {torchvision: "0.24", python: ["3.10", "3.12", "3.14"], cuda: "12.0", cmake: "3.27", gcc: "9.3"}
+  "2.10": {torchvision: "0.25", python: ["3.10", "3.12", "3.14"], cuda: "12.0", cmake: "3.27", gcc: "9.3"}
+  "2.11": {torchvision: "0.26", python: ["3.10", "3.12", "3.14"], cuda: "12.0", cmake: "3.27", gcc: "9.3"}
+  "2.12": {torchvision: "0.27", python: ["3.10", "3.13", "3.14"], cuda: "12.1", cmake: "3.27", gcc: "11.3"}
+  "2.13": {torchvision: "0.28", python: ["3.10", "3.13", "3.15"], cuda: "12.1", cmake: "3.27", gcc: "11.3"}
+  "2.14": {torchvision: "0.29", python: ["3.10", "3.13", "3.15"], cuda: "12.6", cmake: "3.27", gcc: "11.3"}
+  "2.15": {torchvision: "0.29.2", python: ["3.11", "3.13", "3.15"], cuda: "12.6", cmake: "3.27", gcc: "11.3"}
+  "2.16": {torchvision: "0.29.2", python: ["3.11", "3.13", "3.15"], cuda: "12.6", cmake: "3.27", gcc: "11.3"}
+
+torchvision_exceptions:
+  2.0.0: 0.15.1
+  2.0.1: 0.15.2
+
+# Only --dry-run goes by this; a build reads the checkout.
+scikit_build_core: ">=2.14"
+
+limits:
+  - {torch: "<2.2", package: setuptools, allowed: "<70", source: "torch/utils/cpp_extension.py of 1.13",
+     reason: "its extension builder imports packaging from pkg_resources"}
+  - {torch: "<2.10", package: setuptools, allowed: "<80", source: "Spack py_torch",
+     reason: "setuptools 80 dropped the setup.py commands that it calls"}
+  - {torch: "<2.13", package: setuptools, allowed: "<82", source: "https://github.com/pytorch/vision/issues/9380",
+     reason: "setuptools 82 has no pkg_resources, which torchvision's setup.py imports"}
+  - {torch: "<2.3", package: numpy, allowed: "<2", source: "Spack py_torch",
+     reason: "it is written for the C interface of NumPy 1"}
+  - {torch: "<2.8", package: cmake, allowed: "<4", source: "https://github.com/pytorch/pytorch/issues/150149",
+     reason: "CMake 4 refuses the minimum versions that its submodules declare"}
+  - {torch: "<2.3", package: mkl-devel, allowed: "<2024.1", source: "https://github.com/pytorch/pytorch/issues/123097",
+     reason: "MKL 2024.1 no longer has iJIT_NotifyEvent"}

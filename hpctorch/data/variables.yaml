@@ -1,0 +1,39 @@
+# Environment variables, as shell patterns.
+# Sources: tools/setup_helpers/cmake.py and cmake/EnvVarForwarding.cmake of pytorch/pytorch; setup.py of pytorch/vision.
+
+# These shape a build. They are taken from the caller; what the modules and `setup` set is kept and fingerprinted.
+shaping: [
+  USE_*, BUILD_*, CMAKE_*, SKBUILD_*, TORCHVISION_*, PYTORCH_BUILD_*, PYTORCH_VERSION, PYTORCH_NVCC, PYTORCH_ROCM_ARCH,
+  TORCH_CUDA_ARCH_LIST, TORCH_NVCC_FLAGS, TORCH_PACKAGE_NAME, FORCE_CUDA, BLAS, WITH_BLAS, DEBUG, REL_WITH_DEB_INFO,
+  WERROR, ATEN_THREADING, MKL_THREADING, _GLIBCXX_USE_CXX11_ABI, CC, CXX, CPP, FC, AR, AS, LD, NM, RANLIB, STRIP,
+  CFLAGS, CXXFLAGS, CPPFLAGS, LDFLAGS, LDSHARED, LDCXXSHARED, CUDACXX, CUDAHOSTCXX, CUDAFLAGS, NVCC_*,
+  CUDA_HOST_COMPILER, CUDA_NVCC_EXECUTABLE, CUDNN_LIBRARY, CUDNN_LIB_DIR, CUDNN_INCLUDE_DIR, NCCL_LIB_DIR,
+  NCCL_INCLUDE_DIR,
+]
+
+# These never reach a build, whoever set them. FindNCCL takes a module's NCCL_VERSION for a file suffix.
+never: [
+  PYTHON*, _PYTHON_*, _CONDA_PYTHON_*, CMAKE_INSTALL_PREFIX, CMAKE_GENERATOR, CMAKE_BUILD_PARALLEL_LEVEL, MAX_JOBS,
+  MAKEFLAGS, MFLAGS, MAKELEVEL, NINJA_STATUS, DESTDIR, CCACHE_*, NCCL_VERSION, GIT_DIR, GIT_WORK_TREE, GIT_INDEX_FILE,
+  PIP_USER, PIP_TARGET, PIP_PREFIX, PIP_ROOT, PIP_REQUIRE_VIRTUALENV, HPCTORCH_BATCH,
+]
+
+# These name an active Python environment, and these are the rest of its state.
+active_prefixes: [CONDA_PREFIX, "CONDA_PREFIX_[0-9]*", VIRTUAL_ENV]
+active_state: [CONDA_DEFAULT_ENV, CONDA_SHLVL, CONDA_PROMPT_MODIFIER, CONDA_BACKUP_*, CONDA_BUILD_SYSROOT]
+
+search_paths: [PATH, LD_LIBRARY_PATH, LIBRARY_PATH, CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, PKG_CONFIG_PATH,
+               CMAKE_PREFIX_PATH]
+
+# torchvision takes nothing but "1" for on.
+strictly_numeric: [FORCE_CUDA, TORCHVISION_USE_*]
+
+# A build is two ranks in a one-task job, and is often run as root in a container.
+launch:
+  OMPI_MCA_rmaps_base_oversubscribe: "1"
+  PRTE_MCA_rmaps_default_mapping_policy: ":oversubscribe"
+  OMPI_ALLOW_RUN_AS_ROOT: "1"
+  OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: "1"
+
+# Memory for one compile job, in GB. Flash attention: https://github.com/pytorch/pytorch/issues/124018
+job_memory: {cpu: 2, gpu: 2.5, flash_attention: 5.5}

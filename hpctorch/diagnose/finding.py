@@ -1,0 +1,30 @@
+"""The one type that every diagnosis yields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+OK = "ok"
+NOTE = "note"
+UNCHECKED = "not checked"
+WARNING = "warning"
+FAULT = "fault"
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    level: str
+    summary: str
+    evidence: str = ""
+    fix: str = ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.level:<12}{self.name}: {self.summary}"]
+        lines += [f"{'':<12}| {line.strip()}" for line in self.evidence.splitlines() if line.strip()]
+        lines += [f"{'':<12}fix: {self.fix}"] if self.fix else []
+        return "\n".join(lines)
+
+
+def faults(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.level == FAULT]

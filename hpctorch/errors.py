@@ -1,0 +1,35 @@
+"""Every fatal error, with its exit code. A message says what to do next."""
+
+from __future__ import annotations
+
+import signal
+
+
+class HpctorchError(Exception):
+    exit_code = 1
+
+
+class UsageError(HpctorchError):
+    """The command line or the profile is wrong."""
+
+    exit_code = 2
+
+
+class BuildError(HpctorchError):
+    """A build or a check failed."""
+
+
+class CommandFailed(BuildError):
+    """A program failed; its output is in the log."""
+
+
+class WorkspaceBusy(HpctorchError):
+    """Another build holds the workspace."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """TERM or HUP, raised so that it unwinds as Ctrl-C does."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.exit_code = 128 + number

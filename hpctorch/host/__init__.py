@@ -1,0 +1,1 @@
+"""The machine: processes, modules, conda, git, Slurm and files."""

@@ -1,0 +1,68 @@
+"""Reads a source tree: its version, its build front end, and what it requires."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import tomli
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
+from hpctorch.data import table
+from hpctorch.errors import BuildError
+from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Checkout
+
+
+def text_of(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
+    setup = text_of(tree / "setup.py")
+    try:
+        version = str(Version(text_of(tree / "version.txt")))
+        project: dict[str, Any] = tomli.loads(text_of(tree / "pyproject.toml"))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about escapes in old sources
+            listed = _install_requires(ast.parse(setup))
+    except InvalidVersion:
+        raise BuildError(f"{name}.source does not hold {name}: it has no version.txt with a version") from None
+    except (tomli.TOMLDecodeError, SyntaxError) as error:
+        raise BuildError(f"{name}'s setup.py or pyproject.toml cannot be read: {error}") from None
+    system = project.get("build-system", {})
+    to_build = system.get("requires", [])
+    to_run = project.get("project", {}).get("dependencies") or listed
+    if name == "torch" and not to_run:
+        to_run = table("packages")["usual_requirements"]
+    # A checkout may wrap the backend in one of its own, and then only requires it.
+    is_scikit = any(re.match(r"scikit[-_]build[-_]core", line) for line in [system.get("build-backend", ""), *to_build])
+    return Checkout(
+        identity=identity,
+        commit=commit,
+        version=version,
+        front_end=SCIKIT_BUILD if is_scikit else SETUPTOOLS,
+        has_cmake_only_flag="--cmake-only" in setup,
+        requirements=[line for line in (*to_build, *to_run) if _is_requirement(line)],
+    )
+
+
+def _install_requires(setup: ast.Module) -> list[str]:
+    return [
+        item.value
+        for node in ast.walk(setup)
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "install_requires"
+        for item in getattr(node.value, "elts", ())
+        if isinstance(item, ast.Constant) and isinstance(item.value, str)
+    ]
+
+
+def _is_requirement(line: str) -> bool:
+    try:
+        Requirement(line)
+    except InvalidRequirement:
+        return False
+    return True

@@ -1,0 +1,128 @@
+"""conda, mamba and micromamba, kept away from base and from the user's dotfiles."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hpctorch.errors import BuildError, UsageError
+from hpctorch.host import files, prefixes
+from hpctorch.host.executor import Executor
+from hpctorch.site.model import Conda as CondaSettings
+from hpctorch.text import redact
+
+PROGRAMS = ("micromamba", "mamba", "conda")
+SOLVE_SECONDS = 45
+
+
+def find_program(settings: CondaSettings, executor: Executor, own: Path) -> str | None:
+    if settings.root:
+        folders = os.pathsep.join(f"{settings.root}/{folder}" for folder in ("bin", "condabin", "."))
+        found = next(filter(None, map(executor.with_env({"PATH": folders}).which, PROGRAMS)), None)
+        if not found:
+            raise UsageError(f"conda.root: {settings.root} holds no conda, mamba or micromamba")
+        return found
+    candidates = (*PROGRAMS, executor.env.get("MAMBA_EXE"), executor.env.get("CONDA_EXE"), str(own / "bin/micromamba"))
+    return next(filter(None, map(executor.which, filter(None, candidates))), None)
+
+
+def find_environment(settings: CondaSettings, program: str, env: Mapping[str, str]) -> Path:
+    """The prefix that conda.env names."""
+    home = env.get("HOME", "")
+    installations = (str(Path(program).resolve().parent.parent), env.get("CONDA_EXE", "").removesuffix("/bin/conda"))
+    roots = [root for root in (settings.root, *installations, env.get("MAMBA_ROOT_PREFIX")) if root]
+    folders = [
+        *(f"{root}/envs" for root in roots),
+        *filter(None, env.get("CONDA_ENVS_PATH", "").split(":")),
+        *(f"{home}/{root}/envs" for root in (".conda", "micromamba", ".local/share/mamba")),
+    ]
+    candidates = [Path(folder, settings.env) for folder in folders]  # an absolute path stays itself
+    prefix = next((path for path in candidates if (path / "conda-meta").is_dir()), None)
+    is_root = prefix and (
+        (prefix / "condabin").is_dir() or any(prefix.resolve() == Path(root).resolve() for root in roots)
+    )
+    if settings.env in ("base", "root") or is_root:
+        raise UsageError(f"conda.env: {settings.env} is a base environment; name another, or leave conda.env out")
+    if not prefix:
+        raise UsageError(f"conda.env: no conda environment '{settings.env}'; give its full path")
+    return prefix
+
+
+def install_micromamba(prefix: Path, channels: Sequence[str], cache: Path) -> str:
+    # Imported here because they are slow to load, and most runs need neither.
+    import asyncio
+
+    import rattler
+
+    async def install() -> None:
+        gateway = rattler.Gateway(cache_dir=cache / "repodata")
+        solving = rattler.solve(channels, ["micromamba"], gateway, virtual_packages=rattler.VirtualPackage.detect())
+        records = await asyncio.wait_for(solving, SOLVE_SECONDS)
+        await rattler.install(records, unfinished, cache_dir=cache / "packages", show_progress=False)
+
+    unfinished = prefix.with_suffix(".part")
+    files.remove(unfinished)
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors share no base class
+        reason = redact(str(error)) or f"no answer after {SOLVE_SECONDS} s"
+        raise BuildError(f"no conda was found, and micromamba could not be installed: {reason}") from None
+    files.remove(prefix)
+    unfinished.rename(prefix)
+    return str(prefix / "bin/micromamba")
+
+
+class Conda:
+    def __init__(self, program: str, executor: Executor, channels: Sequence[str], cache: Path) -> None:
+        self.program = program
+        self.channels = ["--override-channels", *(f"--channel={channel}" for channel in channels)]
+        # They all register new environments in ~/.conda, so they get another home, with links to the user's settings.
+        home = cache / "home"
+        home.mkdir(parents=True, exist_ok=True)
+        real_home = Path(executor.env.get("HOME", "/"))
+        settings = {"CONDARC": ".condarc", "MAMBARC": ".mambarc", "NETRC": ".netrc"}
+        defaults = {
+            **{name: str(real_home / file) for name, file in settings.items() if (real_home / file).is_file()},
+            # A node without a network must give up within a minute.
+            **{f"{tool}_REMOTE_CONNECT_TIMEOUT_SECS": "8" for tool in ("CONDA", "MAMBA")},
+            **{f"{tool}_MAX_RETRIES": "1" for tool in ("CONDA_REMOTE", "MAMBA")},
+        }
+        self.executor = executor.with_env(
+            {
+                **{name: value for name, value in defaults.items() if name not in executor.env},
+                "HOME": str(home),
+                **{f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("CACHE", "DATA")},
+                "MAMBA_ROOT_PREFIX": str(cache),
+                "CONDA_PKGS_DIRS": str(cache / "pkgs"),
+                "CONDA_NUMBER_CHANNEL_NOTICES": "0",
+                "CONDA_NOTIFY_OUTDATED_CONDA": "false",
+                "CONDA_AUTO_UPDATE_CONDA": "false",
+            }
+        )
+
+    def _run(self, command: str, prefix: Path, *arguments: str | Path) -> None:
+        self.executor.run([self.program, command, "--yes", "--prefix", prefix, *arguments])
+
+    def create(self, prefix: Path, specs: Sequence[str]) -> None:
+        files.remove(prefix)
+        self._run("create", prefix, *self.channels, *specs)
+
+    def install(self, prefix: Path, specs: Sequence[str]) -> None:
+        self._run("install", prefix, "--freeze-installed", *self.channels, *specs)
+
+    def drop(self, prefix: Path, names: Sequence[str]) -> None:
+        """Remove these and nothing else."""
+        self._run("remove", prefix, "--force", "--offline", *names)
+
+    def clone(self, source: Path, prefix: Path, *, offline: bool, without: Sequence[str] = ()) -> None:
+        """The same conda packages, and whatever pip or the user put on top of them."""
+        files.remove(prefix)
+        records = [record for record in prefixes.records(source) if record.name not in without]
+        listing = prefix.with_name(f"{prefix.name}.txt")
+        files.write_text(listing, "\n".join(["@EXPLICIT", *(record.locator for record in records)]) + "\n", 0o600)
+        try:
+            self._run("create", prefix, *self.channels, "--file", listing, *(["--offline"] if offline else []))
+        finally:
+            listing.unlink()
+        prefixes.copy_changes(source, prefix)

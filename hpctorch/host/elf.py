@@ -1,0 +1,45 @@
+"""What ELF files say about themselves."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+
+def is_elf(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+@contextlib.contextmanager
+def _opened(path: Path | str) -> Iterator[Any]:
+    with open(path, "rb") as file:
+        yield ELFFile(file)
+
+
+def defined_versions(path: Path | str) -> set[str]:
+    """Symbol versions, such as GLIBCXX_3.4.30."""
+    with _opened(path) as elf:
+        sections = elf.iter_sections("SHT_GNU_verdef")
+        return {next(names).name for section in sections for _, names in section.iter_versions()}
+
+
+def newest_version(path: Path | str, family: str) -> tuple[int, ...]:
+    numbers = [name.removeprefix(f"{family}_").split(".") for name in defined_versions(path)]
+    return max((tuple(map(int, parts)) for parts in numbers if all(map(str.isdigit, parts))), default=())
+
+
+def search_path(path: Path) -> list[str] | None:
+    """Its RUNPATH or RPATH; None if it loads no libraries."""
+    with _opened(path) as elf:
+        tags = [tag for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags()]
+    if not any(tag.entry.d_tag == "DT_NEEDED" for tag in tags):
+        return None
+    joined = ":".join(getattr(tag, "runpath", "") or getattr(tag, "rpath", "") for tag in tags)
+    return [entry for entry in joined.split(":") if entry]

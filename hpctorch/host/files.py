@@ -1,0 +1,82 @@
+"""File operations that leave either the old state or the new one."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hpctorch.errors import BuildError
+
+FORMAT = 1
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a name to create, which then takes the place of `path`. Other hard links to it keep the old content."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fresh = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        yield fresh
+        os.replace(fresh, path)
+    finally:
+        fresh.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with replacing(path) as fresh, open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(os.fsencode(text))
+
+
+def point(link: Path, target: Path | str) -> None:
+    with replacing(link) as fresh:
+        fresh.symlink_to(target)
+
+
+def write_record(path: Path, content: Mapping[str, Any], mode: int = 0o666) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=1, default=str) + "\n", mode)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except ValueError:
+        raise BuildError(f"{path} is damaged; delete it and run the command again") from None
+    if content.pop("format", FORMAT) > FORMAT:
+        raise BuildError(f"{path} was written by a newer hpctorch; upgrade this one")
+    return content
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def digest(path: Path | str) -> str:
+    checksum = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
+def walk(root: Path | str, skip: Collection[str] = (), prefix: str = "") -> Iterator[str]:
+    """Every file, link and folder, relative to `root`, with a folder ahead of its content. `skip` holds such names."""
+    with os.scandir(os.path.join(root, prefix)) as scan:
+        entries = sorted((prefix + entry.name, entry.is_dir(follow_symlinks=False)) for entry in scan)
+    for name, is_folder in entries:
+        if name not in skip:
+            yield name
+            if is_folder and os.path.isdir(os.path.join(root, name)):
+                yield from walk(root, skip, f"{name}/")

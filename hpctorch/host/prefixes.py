@@ -1,0 +1,101 @@
+"""The files of a conda environment. Most are hard links into a shared cache, so none is ever written in place."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpctorch.host import elf, files
+
+LIBSTDCXX = "libstdc++.so.6"
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    version: str
+    build: str
+    locator: str  # its line in an explicit package list
+    files: Sequence[str]
+
+
+def records(prefix: Path) -> list[Record]:
+    entries = [json.loads(path.read_bytes()) for path in sorted(prefix.glob("conda-meta/*.json"))]
+    return [
+        Record(
+            entry["name"],
+            entry["version"],
+            entry["build"],
+            entry["url"] + (f"#{entry['md5']}" if entry.get("md5") else ""),
+            entry.get("files", ()),
+        )
+        for entry in entries
+    ]
+
+
+def distributions(prefix: Path) -> list[Path]:
+    """The .dist-info folders. conda links python3.1 to python3.1x."""
+    return sorted({path.resolve() for path in prefix.glob("lib/python3.*/site-packages/*.dist-info")})
+
+
+def contents(prefix: Path) -> list[str]:
+    """Every package and its version, from conda and from pip."""
+    return [path.stem for path in (*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix))]
+
+
+def copy_changes(source: Path, prefix: Path) -> None:
+    """Repeat in `prefix` what was done to `source` since conda linked its packages."""
+    tracked = {name for record in records(source) for name in record.files}
+    for name in tracked:
+        if not os.path.lexists(source / name) and not name.endswith(".pyc"):
+            (prefix / name).unlink(missing_ok=True)
+            if ".dist-info/" in name:
+                files.remove(prefix / (name.partition(".dist-info/")[0] + ".dist-info"))
+    root = source.resolve()
+    for info in distributions(source):
+        if (info / "RECORD").is_file() and str(info.relative_to(root) / "METADATA") not in tracked:
+            rows = csv.reader((info / "RECORD").read_text("utf-8").splitlines())
+            tracked -= {os.path.relpath(info.parent / row[0], root) for row in rows if row}
+    for name in files.walk(source, skip={"conda-meta"}):
+        original = source / name
+        if name not in tracked and "__pycache__" not in name and (original.is_symlink() or original.is_file()):
+            _copy(original, prefix / name, os.fsencode(source), os.fsencode(prefix), is_script=name.startswith("bin/"))
+
+
+def _copy(original: Path, copy: Path, old: bytes, new: bytes, *, is_script: bool) -> None:
+    with files.replacing(copy) as fresh:
+        if original.is_symlink():
+            os.symlink(os.readlink(os.fsencode(original)).replace(old, new), fresh)
+            return
+        shutil.copy2(original, fresh)
+        if is_script and not elf.is_elf(original):
+            fresh.write_bytes(original.read_bytes().replace(old, new))
+
+
+def replace_library(prefix: Path, name: str, library: Path) -> None:
+    """Make the environment's Python load a copy of `library` under this name."""
+    copy = prefix / "lib" / f"hpctorch-{library.name}"
+    with files.replacing(copy) as fresh:
+        shutil.copy(library, fresh)
+    files.point(prefix / "lib" / name, copy.name)
+
+
+def patch_libstdcxx(prefix: Path, compilers: Path | None) -> str:
+    """Python's RPATH makes the environment's copy win, so it must be as new as the compiler's. Says what it did."""
+    present = prefix / "lib" / LIBSTDCXX
+    if compilers is None:
+        return ""
+    if not present.exists():
+        replace_library(prefix, LIBSTDCXX, compilers)
+        return "the environment has no libstdc++, so it was given the compiler's"
+    had, needed = (elf.newest_version(path, "GLIBCXX") for path in (present, compilers))
+    if had >= needed:
+        return ""
+    replace_library(prefix, LIBSTDCXX, compilers)
+    old, new = (".".join(map(str, version)) for version in (had, needed))
+    return f"replaced the environment's libstdc++ (GLIBCXX_{old}) with the compiler's (GLIBCXX_{new})"

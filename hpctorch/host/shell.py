@@ -1,0 +1,161 @@
+"""The environment that a site's modules and `setup` leave, free of the caller's."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+from pathlib import Path
+
+from hpctorch.data import table
+from hpctorch.errors import BuildError
+from hpctorch.host.executor import Executor
+from hpctorch.site.model import Modules, Site
+from hpctorch.text import last_lines
+
+USUAL_INITS = ("/usr/share/lmod/lmod/init/sh", "/usr/share/Modules/init/sh", "/usr/share/modules/init/sh")
+
+# Lmod swaps out another version by itself. Environment Modules would load both, or refuse.
+LOAD_FUNCTION = """\
+hpctorch_load() {
+  case ${1##*/}:":${LOADEDMODULES-}" in
+    [0-9]*:"${1%/*}"/[0-9]*) module switch "${1%/*}" "$1" ;;
+    *) module load "$1" ;;
+  esac
+}"""
+
+
+@dataclass(frozen=True)
+class SiteShell:
+    env: Mapping[str, str]
+    init: str = ""
+    module_path: str = ""  # before the profile added to it
+    modules: Sequence[str] = ()  # the profile's, with their full versions
+
+
+def matching(env: Mapping[str, str], *groups: str) -> dict[str, str]:
+    """The variables in these groups of variables.yaml."""
+    pattern = re.compile("|".join(translate(name) for group in groups for name in table("variables")[group]))
+    return {name: value for name, value in env.items() if pattern.match(name)}
+
+
+def scrubbed(caller: Mapping[str, str]) -> dict[str, str]:
+    """The caller's environment without its build variables and its active Python environment."""
+    dropped = matching(caller, "shaping", "never", "active_prefixes", "active_state")
+    # The module systems count references to each path entry, and would restore what was dropped.
+    counters = {prefix + name for name in dropped for prefix in ("__LMOD_REF_COUNT_", "__MODULES_SHARE_")}
+    env = {name: value for name, value in caller.items() if name not in dropped and name not in counters}
+    active = [prefix.rstrip("/") for prefix in matching(caller, "active_prefixes").values() if prefix]
+    return _tidied(
+        env, [f"{prefix}/{folder}" for prefix in active for folder in ("bin", "lib", "include", "lib/pkgconfig")]
+    )
+
+
+def _tidied(env: dict[str, str], unwanted: Iterable[str] = ()) -> dict[str, str]:
+    """An empty entry in a search path means the current folder."""
+    skipped = {"", *unwanted}
+    for name, value in matching(env, "search_paths").items():
+        env[name] = ":".join(entry for entry in value.split(":") if entry.rstrip("/") not in skipped)
+        if not env[name]:
+            del env[name]
+    return env
+
+
+def purge_line(modules: Modules) -> str:
+    # Environment Modules exits 1 when a sticky module stays, which is no failure.
+    return {True: "module purge || true", "force": "module --force purge || true", False: ""}[modules.purge]
+
+
+def input_assignments(site: Site) -> list[str]:
+    used = [name for name in site.inputs if any(name in line for line in site.setup)]
+    return [f"{name}={shlex.quote(site.inputs[name])}" for name in used]
+
+
+def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
+    """Purge, load and run `setup` in one child bash, and keep what it leaves."""
+    env = scrubbed(caller)
+    if not site.modules and not site.setup:
+        return SiteShell(env)
+    init = _find_init(site.modules, env) if site.modules else ""
+    actions = _module_actions(site.modules, init) if site.modules else []
+    actions += [(line, f"the setup line `{line}` failed") for line in site.setup]
+    with tempfile.TemporaryDirectory(prefix="hpctorch-", dir="/tmp") as scratch:
+        position, dump = Path(scratch, "position"), Path(scratch, "env")
+        lines = input_assignments(site)
+        for index, (code, _) in enumerate(actions):
+            lines += [f"echo {index} >{position}", f"eval {shlex.quote(code)} || exit 1"]
+        lines += [f"/usr/bin/env -0 >{dump}"]
+        answer = Executor(env).ask("/bin/bash", "-c", "\n".join(lines), cwd=os.getcwd(), timeout=300)
+        if not dump.exists():
+            failure = actions[int(position.read_text() or 0)][1] if position.exists() else "bash failed"
+            raise BuildError(f"{failure}\n{last_lines(answer.text, 15)}".rstrip())
+        pairs = (os.fsdecode(entry).partition("=") for entry in dump.read_bytes().split(b"\0") if entry)
+        left = {name: value for name, _, value in pairs if not name.startswith("BASH_FUNC_")}
+    module_path = left.pop("HPCTORCH_MODULEPATH", "")
+    resolved = _confirm(site.modules, left, answer.text) if site.modules else []
+    never = matching(left, "never")
+    return SiteShell(_tidied({name: left[name] for name in left if name not in never}), init, module_path, resolved)
+
+
+def _find_init(modules: Modules, env: Mapping[str, str]) -> str:
+    usual = [f"{env['MODULESHOME']}/init/sh"] if "MODULESHOME" in env else []
+    for candidate in [modules.init] if modules.init else [*usual, *USUAL_INITS]:
+        if os.path.isfile(candidate):
+            return candidate
+    raise BuildError(
+        f"modules.init: there is no {modules.init}"
+        if modules.init
+        else "the profile loads modules, but $MODULESHOME names no module system; set modules.init to its init/sh"
+    )
+
+
+def _module_actions(modules: Modules, init: str) -> list[tuple[str, str]]:
+    """Shell code, each with what to say if it fails."""
+    # Without a purge, a reload brings back the build variables that the loaded modules had set.
+    start = purge_line(modules) or '[ -z "${LOADEDMODULES-}" ] || module reload || true'
+    for folder in modules.use:
+        if not os.path.isdir(folder):
+            raise BuildError(f"modules.use: there is no folder {folder}")
+    return [
+        (f". {shlex.quote(init)}; type module >/dev/null", f"{init} did not define the module command"),
+        (f'{LOAD_FUNCTION}\n{start}\nexport HPCTORCH_MODULEPATH="${{MODULEPATH-}}"', "the modules could not be purged"),
+        *((f"module use {shlex.quote(folder)}", f"module use {folder} failed") for folder in modules.use),
+        *((f"hpctorch_load {shlex.quote(name)}", f"the module {name} could not be loaded") for name in modules.load),
+        # An alias such as Name/default is loaded under another name, which only the module system can tell.
+        (
+            f'for name in {shlex.join(modules.load)}; do case :${{LOADEDMODULES-}}: in *:"$name"[:/.]*) ;; *)'
+            ' if module is-loaded "$name"; then export HPCTORCH_ALIASES="${HPCTORCH_ALIASES-} $name"; fi ;; esac; done',
+            "the loaded modules could not be listed",
+        ),
+    ]
+
+
+def _confirm(modules: Modules, left: dict[str, str], output: str) -> list[str]:
+    """Both module systems can exit 0 and still drop a module, so go by what is loaded at the end."""
+    loaded = [name for name in left.get("LOADEDMODULES", "").split(":") if name]
+    aliases = left.pop("HPCTORCH_ALIASES", "").split()
+    resolved, problems = [], []
+    for wanted in modules.load:
+        fitting = [name for name in loaded if name == wanted or name.startswith((f"{wanted}/", f"{wanted}."))]
+        package = wanted.rpartition("/")[0] or wanted
+        others = [
+            name for name in loaded if re.fullmatch(rf"{re.escape(package)}/\d[^/]*", name) and name not in fitting
+        ]
+        if not fitting and wanted in aliases:
+            resolved.append(wanted)
+        elif not fitting:
+            instead = f": {others[0]} took its place" if others else ""
+            problems.append(f"the module {wanted} is not loaded at the end{instead}")
+        elif others and loaded.index(others[-1]) > loaded.index(fitting[-1]):
+            problems.append(f"the module {wanted} is hidden by {others[-1]}, which a later module loaded")
+        else:
+            resolved.append(fitting[-1])
+    if problems:
+        raise BuildError(
+            "\n".join([*problems, f"loaded: {' '.join(loaded) or 'nothing'}", last_lines(output)]).rstrip()
+        )
+    return resolved

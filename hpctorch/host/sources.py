@@ -1,0 +1,69 @@
+"""Copies of folders and tarballs, and what identifies them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from hpctorch.errors import BuildError
+from hpctorch.host import files
+from hpctorch.host.executor import Executor
+from hpctorch.host.git import CONNECT_SECONDS, Git
+from hpctorch.text import redact
+
+
+def _plain_files(folder: Path, ours: Iterable[Path]) -> list[str]:
+    """Without an earlier build, and without a workspace that lies inside."""
+    return list(files.walk(folder, skip={".git", "build", *(os.path.relpath(path, folder) for path in ours)}))
+
+
+def folder_state(git: Git, folder: Path, ours: Iterable[Path]) -> object:
+    """Changes whenever the content does: a checkout's commit and diff, or any other folder's sizes and times."""
+    if commit := git.head(folder):
+        return commit, list(git.changes(folder))
+    paths = ((name, folder / name) for name in _plain_files(folder, ours))
+    return [(name, path.lstat().st_size, path.lstat().st_mtime_ns) for name, path in paths if not path.is_dir()]
+
+
+def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> None:
+    commit = git.head(folder)
+    tree.mkdir(parents=True)
+    for name in git.working_files(folder) if commit else _plain_files(folder, ours):
+        original, copy = folder / name, tree / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if original.is_symlink():
+            copy.symlink_to(os.readlink(original))
+        elif original.is_dir():
+            copy.mkdir(exist_ok=True)
+        else:
+            shutil.copyfile(original, copy)
+            if os.access(original, os.X_OK):
+                copy.chmod(copy.stat().st_mode | 0o111)
+    if commit:
+        git.label(tree, commit)
+
+
+def download(url: str, path: Path) -> None:
+    import urllib.request  # slow to load
+
+    try:
+        with urllib.request.urlopen(url, timeout=CONNECT_SECONDS) as response, files.replacing(path) as fresh:  # noqa: SIM117
+            with fresh.open("wb") as file:
+                shutil.copyfileobj(response, file)
+    except (OSError, ValueError) as error:
+        raise BuildError(redact(f"cannot download {url}: {error}")) from None
+
+
+def unpack(executor: Executor, tarball: Path, tree: Path) -> None:
+    """The top folder that most tarballs have is left out."""
+    unpacked = tree.with_suffix(".part")
+    files.remove(unpacked)
+    unpacked.mkdir(parents=True)
+    executor.run(
+        ["tar", "--extract", "--no-same-owner", "--no-same-permissions", "--touch", "--file", tarball], unpacked
+    )
+    top = list(unpacked.iterdir())
+    (top[0] if len(top) == 1 and top[0].is_dir() and not top[0].is_symlink() else unpacked).rename(tree)
+    files.remove(unpacked)

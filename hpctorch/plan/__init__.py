@@ -1,0 +1,1 @@
+"""Site and Facts in, a Plan out. Nothing here reads the machine."""

@@ -1,0 +1,86 @@
+"""Batch scripts, as pure functions of their options."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from hpctorch.site.expand import references
+from hpctorch.site.model import Site
+
+LONGEST_WARNING = 300
+
+_FIND_HPCTORCH = """\
+# Slurm runs a copy of this file, so hpctorch is looked for where sbatch was typed, then on PATH.
+hpctorch=${HPCTORCH:-$SLURM_SUBMIT_DIR/.venv/bin/hpctorch}
+if [[ ! -x $hpctorch ]] && ! hpctorch=$(command -v "${HPCTORCH:-hpctorch}"); then
+  echo "hpctorch was not found: put it on PATH, or set HPCTORCH to it" >&2
+  exit 2
+fi"""
+
+
+def seconds_of(limit: str) -> int | None:
+    """One of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M, D-H:M:S. None for no limit."""
+    found = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", limit)
+    if not found:
+        return None
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units)) or None
+
+
+def options(site: Site, log: Path | None = None) -> dict[str, str]:
+    """The profile's options over those that requeueing needs."""
+    own = site.slurm or {}
+    # A warning longer than the limit would come at once.
+    warning = min(LONGEST_WARNING, (seconds_of(own.get("time", "")) or 480) // 4)
+    usual = {
+        "job-name": f"hpctorch-{site.name}",
+        "nodes": "1",
+        "requeue": "false" if own.get("no-requeue") == "true" else "true",
+        "signal": f"B:USR1@{warning}",
+        "open-mode": "append",
+        "propagate": "NONE",  # a login node's CPU-time limit would end the compilers
+        **({"output": str(log).replace("%", "%%")} if log else {}),
+    }
+    return {name: value for name, value in {**usual, **own}.items() if value.lower() != "false"}
+
+
+def arguments(chosen: Mapping[str, str]) -> list[str]:
+    return [f"--{name}" if value.lower() == "true" else f"--{name}={value}" for name, value in chosen.items()]
+
+
+def _directive(argument: str) -> str:
+    name, equals, value = argument.partition("=")
+    if re.search(r"""[\s"'#\\]""", value):
+        value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+    return f"#SBATCH {name}{equals}{value}"
+
+
+def script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
+    """An option that waits for one of the `missing` inputs is left to sbatch's command line."""
+    open_options = [name for name, value in chosen.items() if set(references(value)) & set(missing)]
+    lines = [
+        "#!/bin/bash",
+        *map(_directive, arguments({name: value for name, value in chosen.items() if name not in open_options})),
+        *(f"# Give sbatch --{name} yourself." for name in open_options),
+        "",
+        "# The time-limit warning must not end the job before hpctorch is listening for it.",
+        "trap '' USR1",
+        "export HPCTORCH_BATCH=1",
+        *body,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def pinned_body(python: str, variables: Mapping[str, str], build_arguments: Sequence[str]) -> list[str]:
+    """Starts this very hpctorch, whose Python may need `variables` from a module."""
+    assignments = [f"{name}={value}" for name, value in variables.items()]
+    return [f'exec {shlex.join(["env", *assignments, python, "-m", "hpctorch", "build", *build_arguments])} "$@"']
+
+
+def portable_body(build_arguments: Sequence[str]) -> list[str]:
+    """Holds no path, so that it can be checked in."""
+    return ["", _FIND_HPCTORCH, f'exec "$hpctorch" build {shlex.join(build_arguments)} "$@"']

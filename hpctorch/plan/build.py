@@ -1,0 +1,161 @@
+"""The plan: everything that a build will do, as plain data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from hpctorch.data import table
+from hpctorch.plan import variables, versions
+from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Environment, Facts
+from hpctorch.plan.layout import Layout
+from hpctorch.plan.packages import Packages, packages_for
+from hpctorch.site.model import Package, Site
+
+JOB_COUNTS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PackagePlan:
+    name: str
+    version: str
+    source: versions.Source
+    patches: Sequence[str]
+    front_end: str
+    tree: Path
+    variables: Mapping[str, str]
+    configure: Sequence[Command]
+    compile: Command
+    wheel_folder: Path
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    folder: Path
+    prefix: Path  # of the environment that the wheels are installed into
+    environment: Environment
+    install: Packages
+    packages: Mapping[str, PackagePlan]
+
+    @property
+    def torch(self) -> PackagePlan:
+        return self.packages["torch"]
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def pip(prefix: str | Path, *arguments: str | Path) -> list[str]:
+    """pip with no network, and none of the user's settings."""
+    options = ("--isolated", "--disable-pip-version-check", "--no-cache-dir")
+    return [f"{prefix}/bin/python", "-m", "pip", *options, *map(str, arguments), "--no-index", "--no-deps"]
+
+
+def make_plan(site: Site, facts: Facts) -> Plan:
+    layout = Layout(site.paths.workspace)
+    source, version = _resolve(site.torch, facts, table("releases")["default"])
+    environment = facts.environment or Environment(
+        prefix=site.conda.env if site.conda.in_place else str(layout.environment),
+        python=site.conda.python or versions.release(version)["python"][1],
+        identity="",
+    )
+    settings = variables.torch_variables(site, facts.toolchain, environment, version)
+    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, "")}
+    if site.torchvision:
+        source, own_version = _resolve(site.torchvision, facts, versions.torchvision_for(version))
+        settings = variables.torchvision_variables(site, facts.toolchain, environment, own_version, version)
+        packages["torchvision"] = _package(
+            site, site.torchvision, facts, environment, source, own_version, settings, packages["torch"].fingerprint
+        )
+    # What activate.sh and verify depend on makes a new build from the same wheels.
+    use = (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules), site.setup, _setup_inputs(site))
+    digest = fingerprint([package.fingerprint for package in packages.values()], use)
+    build_id = f"{version.partition('+')[0]}-{digest[:8]}"
+    folder = layout.builds / build_id
+    prefix = Path(environment.prefix) if site.conda.in_place else folder / "env"
+    return Plan(build_id, folder, prefix, environment, packages_for(site, version, facts.checkouts), packages)
+
+
+def _setup_inputs(site: Site) -> dict[str, str]:
+    return {name: value for name, value in site.inputs.items() if any(name in line for line in site.setup)}
+
+
+def _resolve(package: Package, facts: Facts, usual_version: str) -> tuple[versions.Source, str]:
+    source = versions.source_of(package, usual_version)
+    return source, versions.version_of(package, source, facts.checkouts.get(package.name), usual_version)
+
+
+def _package(
+    site: Site,
+    package: Package,
+    facts: Facts,
+    environment: Environment,
+    source: versions.Source,
+    version: str,
+    settings: dict[str, str],
+    builds_on: str,
+) -> PackagePlan:
+    layout = Layout(site.paths.workspace)
+    checkout = facts.checkouts.get(package.name)
+    is_torch = package is site.torch
+    if checkout:
+        front_end = checkout.front_end
+    else:
+        is_recent = is_torch and versions.within(version, table("releases")["scikit_build_core"])
+        front_end = SCIKIT_BUILD if is_recent else SETUPTOOLS
+    if front_end == SCIKIT_BUILD:
+        # It forwards the environment only after project(), which is too late for the hook.
+        settings = {
+            "SKBUILD_BUILD_DIR": "build",
+            "SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_INCLUDE={layout.cmake_hook}",
+            **settings,
+        }
+    shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
+    digest = fingerprint(
+        checkout and checkout.identity, environment.identity, asdict(facts.toolchain), shaping, builds_on
+    )
+
+    counted = str(variables.job_count(site, facts.allowance)) if facts.allowance else "<from the allocation>"
+    stated = [env[name] for env in (package.env, site.torch.env) for name in JOB_COUNTS if name in env]
+    wheel_folder = layout.wheels / f"{package.name}-{digest}"
+    has_flag = checkout.has_cmake_only_flag if checkout else True
+    return PackagePlan(
+        name=package.name,
+        version=version,
+        source=source,
+        patches=package.patches,
+        front_end=front_end,
+        tree=layout.tree(package.name),
+        variables={**variables.speed_variables(site, facts.toolchain, next(iter(stated), counted)), **shaping},
+        configure=_configure(site, environment.prefix, front_end, has_flag) if is_torch else (),
+        compile=Command(_pip_wheel(environment.prefix, wheel_folder)),
+        wheel_folder=wheel_folder,
+        fingerprint=digest,
+    )
+
+
+def _pip_wheel(prefix: str, folder: Path | str) -> list[str]:
+    return pip(prefix, "wheel", "--verbose", "--no-build-isolation", "--wheel-dir", folder, ".")
+
+
+def _configure(site: Site, prefix: str, front_end: str, has_cmake_only_flag: bool) -> list[Command]:
+    python = f"{prefix}/bin/python"
+    hipify = [Command([python, "tools/amd_build/build_amd.py"])] if site.gpu and site.gpu.kind == "rocm" else []
+    if front_end == SCIKIT_BUILD:
+        # It has no way to stop after configuring, so Ninja is told to pretend and CMake to install nothing.
+        pretend = {"SKBUILD_BUILD_TOOL_ARGS": "-n", "SKBUILD_INSTALL_COMPONENTS": "hpctorch-nothing"}
+        return [*hipify, Command(_pip_wheel(prefix, "build/hpctorch-empty"), pretend)]
+    flag = ["--cmake-only"] if has_cmake_only_flag else []
+    return [*hipify, Command([python, "setup.py", "build", *flag], {} if flag else {"CMAKE_ONLY": "1"})]

@@ -1,0 +1,55 @@
+"""What a plan needs to know of the host. The defaults are the placeholders of --dry-run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+SETUPTOOLS = "setuptools"
+SCIKIT_BUILD = "scikit-build-core"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    cc: str
+    cxx: str
+    real_cxx: str = "<the compiler behind the wrapper>"
+    identity: str = "<toolchain id>"
+    platform: str = "<CPU and libc>"
+    modules: Sequence[str] = ()
+    inherited: Mapping[str, str] = field(default_factory=dict)  # build variables that the modules and setup left
+    gpu_home: str = "<the toolkit on PATH>"
+    gpu_target: str = ""  # the toolkit's folder with include/ and lib/, where that is not its home
+    has_nvjpeg: bool = True
+    library_folders: Mapping[str, str] = field(default_factory=dict)  # lib or lib64, by the folder above it
+
+
+@dataclass(frozen=True)
+class Checkout:
+    identity: str  # of the sources with their patches
+    commit: str
+    version: str
+    front_end: str
+    has_cmake_only_flag: bool
+    requirements: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: str
+    python: str
+    identity: str  # of the installed packages
+
+
+@dataclass(frozen=True)
+class Allowance:
+    cpus: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    toolchain: Toolchain
+    checkouts: Mapping[str, Checkout] = field(default_factory=dict)
+    environment: Environment | None = None
+    allowance: Allowance | None = None

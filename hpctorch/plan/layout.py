@@ -1,0 +1,33 @@
+"""Where things are in a workspace."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.current = root / "current"
+        self.builds = root / "builds"
+        self.environment = root / "env"  # for compiling: ccache keys hold this path
+        self.tools = root / "tools"
+        self.tools_environment = self.tools / "env"
+        self.tools_bin = self.tools / "bin"
+        self.cached_compilers = self.tools / "cached"
+        self.cmake_hook = self.tools / "forward.cmake"
+        self.sources = root / "src"
+        self.staged = root / "staged"  # the new torch, for packages that compile against it
+        self.wheels = root / "wheels"
+        self.tmp = root / "tmp"
+        self.logs = root / "logs"
+        self.state = root / "state"
+        self.record = self.state / "workspace.json"
+        self.lock = self.state / "lock"
+        self.runs = self.state / "runs"
+
+    def tree(self, package: str) -> Path:
+        return self.sources / package
+
+    def inventory(self, package: str) -> Path:
+        return self.state / f"{package}-files.json"

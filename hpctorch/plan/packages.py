@@ -1,0 +1,60 @@
+"""What to install before a build."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hpctorch.data import table
+from hpctorch.plan import versions
+from hpctorch.plan.facts import Checkout
+from hpctorch.site.model import Site
+
+
+@dataclass(frozen=True)
+class Packages:
+    tools: Sequence[str]
+    conda: Sequence[str]
+    pip: Sequence[str]
+
+
+def name_of(spec: str) -> str:
+    """The package in a conda spec such as `channel::name>=1`."""
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2], maxsplit=1)[0].lower()
+
+
+def _overridden(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
+    return list({name_of(spec): spec for spec in (*ours, *theirs)}.values())
+
+
+def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> Packages:
+    known = table("packages")
+    names = [package.name for package in site.packages]
+    tool_names = {name_of(spec) for spec in known["tools"]}
+    chosen = {name_of(spec) for spec in site.conda.packages}
+
+    for_python = [versions.limited(name, torch) for package in names for name in known["python"][package]]
+    conda = ["pip", *(name for package in names for name in known["libraries"].get(package, ()))]
+    if not site.conda.env:
+        conda = [f"python={site.conda.python or versions.release(torch)['python'][1]}", *for_python, *conda]
+    if "BLAS" not in site.torch.env:
+        conda += [versions.limited(name, torch) for name in known["blas"][site.blas]["packages"]]
+    if site.gpu and site.gpu.magma_package:
+        conda.append(site.gpu.magma_package)
+
+    stated = [line for checkout in checkouts.values() for line in checkout.requirements]
+    pip = [
+        *(spec for spec in for_python if name_of(spec) not in chosen),
+        *known["offline"],
+        *(stated if checkouts else known["usual_requirements"]),
+    ]
+    elsewhere = {*tool_names, "torch", "torchvision"}
+    return Packages(
+        tools=_overridden(known["tools"], (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
+        conda=_overridden(conda, (spec for spec in site.conda.packages if name_of(spec) not in tool_names)),
+        pip=[line for line in dict.fromkeys(pip) if canonicalize_name(Requirement(line).name) not in elsewhere],
+    )

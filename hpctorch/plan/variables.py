@@ -1,0 +1,186 @@
+"""The variables that each package's build reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import PurePath
+
+from hpctorch.data import table
+from hpctorch.plan.facts import Allowance, Environment, Toolchain
+from hpctorch.plan.layout import Layout
+from hpctorch.site.model import Gpu, Site
+from hpctorch.site.schema import BOOLEANS
+
+
+def is_on(value: str | None) -> bool:
+    return BOOLEANS.get((value or "0").lower(), False)
+
+
+def _switch(on: object) -> str:
+    return "1" if on else "0"
+
+
+def _search_path(entries: Iterable[str]) -> str:
+    return ":".join(dict.fromkeys(entry for joined in entries for entry in joined.split(":") if entry))
+
+
+def library_folder(root: str, toolchain: Toolchain) -> str:
+    return f"{root}/{toolchain.library_folders.get(root, 'lib')}"
+
+
+def gpu_library_folders(site: Site, toolchain: Toolchain) -> list[str]:
+    """Plain folders have no module to put them on the loader's path."""
+    if not site.gpu:
+        return []
+    home = site.gpu.home or toolchain.gpu_home
+    roots = (site.gpu.nccl, site.gpu.cudnn, site.gpu.magma, toolchain.gpu_target or home, f"{home}/extras/CUPTI")
+    found = [
+        library_folder(root, toolchain) for root in roots if isinstance(root, str) and root in toolchain.library_folders
+    ]
+    return [folder for folder in dict.fromkeys(found) if not folder.startswith("/usr/lib")]
+
+
+def torch_variables(site: Site, toolchain: Toolchain, environment: Environment, version: str) -> dict[str, str]:
+    layout = Layout(site.paths.workspace)
+    variables = {
+        **_common(site, toolchain, environment, toolchain.cc, toolchain.cxx),
+        "CMAKE_C_COMPILER": toolchain.cc,
+        "CMAKE_CXX_COMPILER": toolchain.cxx,
+        "CMAKE_GENERATOR": "Ninja",
+        "CMAKE_PROJECT_INCLUDE": str(layout.cmake_hook),
+        "PYTHON_SIX_SOURCE_DIR": f"{environment.prefix}/lib/python{environment.python}/site-packages",
+        "PYTORCH_BUILD_VERSION": version,
+        "PYTORCH_BUILD_NUMBER": "1",
+        "MPI_ROOT": str(PurePath(toolchain.cc).parent.parent),
+        "BUILD_TEST": "0",
+        **dict.fromkeys(("USE_DISTRIBUTED", "USE_MPI", "USE_GLOO", "USE_OPENMP", "USE_NUMPY", "USE_KINETO"), "1"),
+        **dict.fromkeys(("USE_CUDA", "USE_ROCM", "USE_XPU", "USE_CUDNN", "USE_NCCL", "USE_MAGMA"), "0"),
+        "USE_CCACHE": "1",
+    }
+    if "BLAS" not in site.torch.env:
+        variables |= {"BLAS": site.blas, table("packages")["blas"][site.blas]["home"]: environment.prefix}
+    if site.gpu:
+        variables |= _gpu_features(site.gpu, toolchain, environment)
+    return _with_overrides(variables, site.torch.env)
+
+
+def torchvision_variables(
+    site: Site, toolchain: Toolchain, environment: Environment, version: str, torch_version: str
+) -> dict[str, str]:
+    assert site.torchvision
+    layout = Layout(site.paths.workspace)
+    # Its build takes the first word of CXX for the compiler, so ccache has to hide in a script.
+    cc, cxx = (str(layout.cached_compilers / PurePath(path).name) for path in (toolchain.cc, toolchain.cxx))
+    has_cuda = bool(site.gpu and site.gpu.kind == "cuda")
+    variables = {
+        **_common(site, toolchain, environment, cc, cxx),
+        "PYTHONPATH": str(layout.staged),
+        "BUILD_VERSION": version,
+        "PYTORCH_VERSION": torch_version,
+        "FORCE_CUDA": _switch(site.gpu),
+        "TORCHVISION_INCLUDE": f"{environment.prefix}/include",
+        "TORCHVISION_LIBRARY": f"{environment.prefix}/lib",
+        "TORCHVISION_USE_JPEG": "1",
+        "TORCHVISION_USE_PNG": "1",
+        "TORCHVISION_USE_WEBP": "1",
+        "TORCHVISION_USE_NVJPEG": _switch(has_cuda and toolchain.has_nvjpeg),
+        "TORCHVISION_USE_FFMPEG": "0",
+        "TORCHVISION_USE_VIDEO_CODEC": "0",
+    }
+    if has_cuda:
+        variables["PYTORCH_NVCC"] = str(layout.cached_compilers / "nvcc")
+    return _with_overrides(variables, site.torchvision.env)
+
+
+def _common(site: Site, toolchain: Toolchain, environment: Environment, cc: str, cxx: str) -> dict[str, str]:
+    variables = {
+        "CC": cc,
+        "CXX": cxx,
+        # Python's own link commands would put conda's compiler_compat linker ahead of the site's.
+        "LDSHARED": f"{cc} -pthread -shared",
+        "LDCXXSHARED": f"{cxx} -pthread -shared",
+        "CMAKE_PREFIX_PATH": _search_path([environment.prefix, toolchain.inherited.get("CMAKE_PREFIX_PATH", "")]),
+    }
+    if not site.gpu:
+        return variables
+    home = site.gpu.home or toolchain.gpu_home
+    if site.gpu.kind == "rocm":
+        return variables | {"ROCM_PATH": home, "ROCM_HOME": home, "PYTORCH_ROCM_ARCH": ";".join(site.gpu.arch)}
+    return variables | {
+        **dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), home),
+        **dict.fromkeys(("CUDA_TOOLKIT_ROOT", "CUDAToolkit_ROOT"), toolchain.gpu_target or home),
+        "CUDAHOSTCXX": toolchain.real_cxx,
+        "TORCH_CUDA_ARCH_LIST": ";".join(site.gpu.arch),
+    }
+
+
+def _gpu_features(gpu: Gpu, toolchain: Toolchain, environment: Environment) -> dict[str, str]:
+    magma = environment.prefix if gpu.magma_package else gpu.magma
+    variables = {
+        f"USE_{gpu.kind.upper()}": "1",
+        "USE_CUDNN": _switch(gpu.cudnn),
+        "USE_NCCL": _switch(gpu.nccl is not False),
+        "USE_SYSTEM_NCCL": _switch(gpu.nccl or gpu.kind == "rocm"),
+        "USE_MAGMA": _switch(magma),
+    }
+    if gpu.cudnn:
+        variables |= {
+            "CUDNN_ROOT": gpu.cudnn,
+            "CUDNN_INCLUDE_DIR": f"{gpu.cudnn}/include",
+            "CUDNN_LIB_DIR": library_folder(gpu.cudnn, toolchain),
+        }
+    if isinstance(gpu.nccl, str) and gpu.nccl:
+        if gpu.kind == "rocm":
+            variables |= {"RCCL_PATH": gpu.nccl, "rccl_ROOT": gpu.nccl}
+        else:
+            variables |= {
+                "NCCL_ROOT": gpu.nccl,
+                "NCCL_INCLUDE_DIR": f"{gpu.nccl}/include",
+                "NCCL_LIB_DIR": library_folder(gpu.nccl, toolchain),
+            }
+    if magma:
+        variables["MAGMA_HOME"] = magma
+    if gpu.kind == "rocm":
+        variables |= dict.fromkeys(("USE_FLASH_ATTENTION", "USE_MEM_EFF_ATTENTION"), _switch(gpu.aotriton))
+        if gpu.aotriton:
+            variables["AOTRITON_INSTALLED_PREFIX"] = gpu.aotriton
+    return variables
+
+
+def _with_overrides(derived: dict[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
+    variables = {**derived, **overrides}
+    if "CMAKE_PREFIX_PATH" in overrides:
+        variables["CMAKE_PREFIX_PATH"] = _search_path([overrides["CMAKE_PREFIX_PATH"], derived["CMAKE_PREFIX_PATH"]])
+    for name, value in overrides.items():
+        if any(fnmatchcase(name, pattern) for pattern in table("variables")["strictly_numeric"]):
+            variables[name] = _switch(is_on(value))
+    return variables
+
+
+def memory_per_job(site: Site) -> int:
+    gigabytes = table("variables")["job_memory"]
+    if not site.gpu:
+        kind = "cpu"
+    elif site.gpu.kind == "cuda" and is_on(site.torch.env.get("USE_FLASH_ATTENTION", "1")):
+        kind = "flash_attention"
+    else:
+        kind = "gpu"
+    return int(gigabytes[kind] * 2**30)
+
+
+def job_count(site: Site, allowance: Allowance) -> int:
+    return max(1, min(allowance.cpus, allowance.memory // memory_per_job(site)))
+
+
+def speed_variables(site: Site, toolchain: Toolchain, jobs: str) -> dict[str, str]:
+    """These change how fast a build goes and never what it makes, so no fingerprint holds them."""
+    return {
+        "MAX_JOBS": jobs,
+        "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
+        "CCACHE_DIR": str(site.paths.cache / "ccache"),
+        "CCACHE_MAXSIZE": "25G",
+        # By itself ccache would identify the wrapper, and return stale objects after the compiler behind it changed.
+        "CCACHE_COMPILERCHECK": f"string:{toolchain.identity}",
+        "CCACHE_SLOPPINESS": "locale",
+    }

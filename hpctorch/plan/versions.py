@@ -1,0 +1,100 @@
+"""Which versions go together."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from hpctorch.data import table
+from hpctorch.errors import UsageError
+from hpctorch.plan.facts import Checkout
+from hpctorch.site.model import Package
+from hpctorch.site.schema import is_url
+
+_RELEASE_TAG = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
+_TARBALL = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)(\?.*)?$")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str  # git, folder or tarball
+    location: str
+    ref: str
+
+
+def in_full(version: str) -> str:
+    """2.6 and v2.6.0 are 2.6.0."""
+    found = _RELEASE_TAG.fullmatch(version)
+    return ".".join([*found[1].split("."), "0"][:3]) if found else ""
+
+
+def series(version: str) -> str:
+    return ".".join(map(str, Version(version).release[:2]))
+
+
+def within(version: str, specifier: str) -> bool:
+    return SpecifierSet(specifier).contains(Version(version).base_version)
+
+
+def release(torch: str) -> dict[str, Any]:
+    """The row for this torch. One that is newer than the table gets the last row."""
+    rows: dict[str, dict[str, Any]] = table("releases")["releases"]
+    older = [name for name in rows if Version(name) <= Version(series(torch))]
+    if not older:
+        raise UsageError(f"torch {torch} is too old: hpctorch builds {next(iter(rows))} and later")
+    return rows[older[-1]]
+
+
+def is_known(torch: str) -> bool:
+    return series(torch) in table("releases")["releases"]
+
+
+def torchvision_for(torch: str) -> str:
+    base = Version(torch).base_version
+    paired: str = table("releases")["torchvision_exceptions"].get(base) or release(torch)["torchvision"]
+    return paired if paired.count(".") == 2 else f"{paired}.{Version(torch).micro}"
+
+
+def limits(torch: str) -> list[dict[str, str]]:
+    return [row for row in table("releases")["limits"] if within(torch, row["torch"])]
+
+
+def limited(package: str, torch: str) -> str:
+    """A requirement on the package, with the tightest limit that this torch sets."""
+    return package + next((row["allowed"] for row in limits(torch) if row["package"] == package), "")
+
+
+def source_of(package: Package, usual_version: str) -> Source:
+    """`usual_version` is what upstream's repository gives when the profile names no version."""
+    location = package.source or table("releases")["upstream"][package.name]
+    if _TARBALL.search(location):
+        return Source("tarball", location, "")
+    if not (package.ref or is_url(location) or location.endswith(".git")):
+        return Source("folder", location, "")
+    version = in_full(package.version)
+    if not version and (not package.source or package.name != "torch"):
+        version = usual_version
+    return Source("git", location, package.ref or (f"v{version}" if version else "HEAD"))
+
+
+def version_of(package: Package, source: Source, checkout: Checkout | None, usual_version: str) -> str:
+    """What the wheel will call itself. A release's version.txt may lack the patch number, so a tag wins over it."""
+    stated = in_full(package.version)
+    if checkout is None:
+        named = _RELEASE_TAG.match(source.ref)
+        return stated or (in_full(named[1]) if named else usual_version)
+    if stated and series(stated) != series(checkout.version):
+        raise UsageError(
+            f"{package.name}.version is {stated}, but these sources are {package.name} {checkout.version};"
+            f" correct it, or let the sources decide with --set {package.name}.version=null"
+        )
+    tagged = in_full(source.ref)
+    if stated or (tagged and series(tagged) == series(checkout.version)):
+        return stated or tagged
+    base = Version(checkout.version).base_version
+    is_release = checkout.version == base or not checkout.commit
+    return base if is_release else f"{base}+git{checkout.commit[:7]}"

@@ -1,0 +1,1 @@
+"""Profiles: text in, a Site out."""

@@ -1,0 +1,89 @@
+"""A site with every default and variable filled in. schema.json describes the fields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Modules:
+    init: str = ""
+    purge: bool | str = True
+    use: Sequence[str] = ()
+    load: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Compilers:
+    cc: str = "mpicc"
+    cxx: str = "mpicxx"
+
+
+@dataclass(frozen=True)
+class Mpi:
+    launcher: str = "mpirun"
+    gpu_aware: bool = False
+
+
+@dataclass(frozen=True)
+class Conda:
+    root: str = ""
+    env: str = ""
+    in_place: bool = False
+    python: str = ""
+    channels: Sequence[str] = ("conda-forge",)
+    packages: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Gpu:
+    kind: str  # the section's name: cuda or rocm
+    arch: Sequence[str]
+    home: str = ""
+    cudnn: str = ""
+    nccl: str | bool = ""
+    magma: str = ""
+    magma_package: str = ""
+    aotriton: str = ""
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str = ""
+    source: str = ""
+    ref: str = ""
+    patches: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Paths:
+    workspace: Path
+    cache: Path
+    tmp: str  # still a template: it expands where the step runs
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    description: str
+    inputs: Mapping[str, str]
+    modules: Modules | None
+    setup: Sequence[str]
+    compilers: Compilers
+    mpi: Mpi
+    conda: Conda
+    blas: str
+    gpu: Gpu | None
+    torch: Package
+    torchvision: Package | None
+    paths: Paths
+    slurm: Mapping[str, str] | None
+    run_env: Mapping[str, str]
+
+    @property
+    def packages(self) -> list[Package]:
+        return [self.torch, self.torchvision] if self.torchvision else [self.torch]

@@ -1,0 +1,156 @@
+"""A checked profile, and its expansion into a Site."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpctorch.errors import UsageError
+from hpctorch.site import schema
+from hpctorch.site.expand import Unset, escape, expand, references
+from hpctorch.site.model import Compilers, Conda, Gpu, Modules, Mpi, Package, Paths, Site
+
+FROM_CALLER = ("modules", "slurm", "paths")
+NOT_EXPANDED = ("description", "setup", "paths.tmp")
+
+# conda's scripts, CMake's lists, -Wl, options, search paths and torch's extension builder each choke on some others.
+_UNFIT_FOR_A_PREFIX = re.compile(r"[^\w./+@-]")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Plain data, so that submitting a job can freeze it."""
+
+    name: str
+    path: str
+    cwd: str
+    tree: dict[str, Any]  # inputs are filled in; variables are not
+    origins: dict[str, str]
+    inputs: dict[str, str]
+    given: dict[str, str]  # the inputs on this command line, as typed
+    missing: dict[str, str]  # inputs without a value, with their help
+
+    def error(self, key: str, problem: str) -> UsageError:
+        return UsageError(f"{self.origins.get(key, self.path)}: {key}: {problem}")
+
+    def variables(self, without: Collection[str] = ()) -> set[str]:
+        """The names that the profile refers to, outside these sections or keys."""
+        return {
+            name
+            for key, text in schema.strings(self.tree)
+            if key not in without and key.partition(".")[0] not in without
+            for name in references(text)
+        }
+
+    def missing_inputs(self, *, for_slurm: bool = True) -> dict[str, str]:
+        used = self.variables(without=() if for_slurm else ("slurm",))
+        return {name: help_text for name, help_text in self.missing.items() if name in used}
+
+    def require_inputs(self, *, for_slurm: bool) -> None:
+        if missing := self.missing_inputs(for_slurm=for_slurm):
+            width = max(map(len, missing)) + len("=...")
+            lines = [f"  --set inputs.{name + '=...':{width}}  {help_text}" for name, help_text in missing.items()]
+            raise UsageError("\n".join([f"{self.name} needs these inputs, and will remember them:", *lines]))
+
+    def site(
+        self, caller: Mapping[str, str], loaded: Mapping[str, str] | None = None, *, strict: Collection[str] = ()
+    ) -> Site:
+        """`loaded` is what the modules and `setup` leave; without it the site's variables stay as written.
+
+        An unset variable of the caller's is an error only in the `strict` sections.
+        """
+
+        def expanded(value: Any, described: dict[str, Any], key: str) -> Any:
+            if key in NOT_EXPANDED:
+                return value
+            if isinstance(value, dict):
+                prefix = f"{key}." if key else ""
+                return {
+                    name: expanded(item, schema.child(described, name), prefix + name) for name, item in value.items()
+                }
+            if isinstance(value, list):
+                return [expanded(item, described["items"], f"{key}.{index}") for index, item in enumerate(value)]
+            if not isinstance(value, str):
+                return value
+            section = key.partition(".")[0]
+            try:
+                if section in FROM_CALLER:
+                    text = expand(value, caller, strict=section in strict)
+                else:
+                    text = expand(value, loaded or {}, strict=loaded is not None)
+            except Unset as variable:
+                when = "" if section in FROM_CALLER else " once the modules and setup have run"
+                raise self.error(key, f"${variable} is not set{when}; write $$ for a dollar sign") from None
+            return self._placed(text, described, key)
+
+        site = self._assemble(expanded(self.tree, schema.SCHEMA, ""))
+        self._check(site, final="paths" in strict)
+        return site
+
+    def _placed(self, text: str, described: dict[str, Any], key: str) -> str:
+        """Make a path absolute, and refuse what no tool could take."""
+        section, kind = key.partition(".")[0], described.get("format")
+        if re.search("[\n\r]", text) and ".env." not in key and section != "run_env":
+            raise self.error(key, "holds a newline, which the tools that read it cannot take")
+        is_path = (
+            section == "paths"
+            or kind == "path"
+            or (kind == "source" and not schema.is_url(text))
+            or (kind == "name-or-path" and "/" in text)
+        )
+        return os.path.normpath(os.path.join(self.cwd, text)) if is_path and text and text[0] != "$" else text
+
+    def _assemble(self, tree: dict[str, Any]) -> Site:
+        kinds = [kind for kind in ("cuda", "rocm") if kind in tree]
+        if len(kinds) > 1:
+            raise self.error("rocm", "a build is for cuda or for rocm, not both; remove one with `cuda: null`")
+        paths = tree.get("paths", {})
+        workspace = Path(paths.get("workspace") or f"{self.cwd}/hpctorch-{self.name}")
+        vision = tree.get("torchvision", True)
+        return Site(
+            name=self.name,
+            description=tree.get("description", ""),
+            inputs=self.inputs,
+            modules=Modules(**tree["modules"]) if "modules" in tree else None,
+            setup=tree.get("setup", ()),
+            compilers=Compilers(**tree.get("compilers", {})),
+            mpi=Mpi(**tree.get("mpi", {})),
+            conda=Conda(**tree.get("conda", {})),
+            blas=tree.get("blas", "OpenBLAS"),
+            gpu=Gpu(kinds[0], **tree[kinds[0]]) if kinds else None,
+            torch=Package("torch", **tree.get("torch", {})),
+            torchvision=None if vision is False else Package("torchvision", **({} if vision is True else vision)),
+            paths=Paths(
+                workspace,
+                Path(paths.get("cache") or workspace / "cache"),
+                paths.get("tmp") or escape(f"{workspace}/tmp"),
+            ),
+            slurm=tree.get("slurm"),
+            run_env=tree.get("run_env", {}),
+        )
+
+    def _check(self, site: Site, *, final: bool) -> None:
+        if site.conda.in_place and not site.conda.env:
+            raise self.error("conda.in_place", "needs conda.env, the environment to install into")
+        if not site.conda.channels:
+            raise self.error("conda.channels", "is empty; leave it out for conda-forge")
+        for name in ("USE_MPI", "USE_DISTRIBUTED"):
+            if not schema.BOOLEANS.get(site.torch.env.get(name, "1").lower(), True):
+                raise self.error(f"torch.env.{name}", "must stay on: a build counts once two MPI ranks have run on it")
+        try:
+            if not shlex.split(site.mpi.launcher):
+                raise ValueError("is empty")
+        except ValueError as error:
+            raise self.error("mpi.launcher", str(error)) from None
+        for key, path in (("workspace", site.paths.workspace), ("cache", site.paths.cache)):
+            if final and (unfit := _UNFIT_FOR_A_PREFIX.search(str(path))):
+                raise self.error(
+                    f"paths.{key}",
+                    f"{str(path)!r} holds {unfit[0]!r}, which conda, CMake or the linker cannot take;"
+                    f" choose another folder with --set paths.{key}=DIR",
+                )

@@ -1,0 +1,82 @@
+"""Configure a package, and stop if a feature that was asked for has been dropped."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from pathlib import Path
+
+from hpctorch import data
+from hpctorch.diagnose import configured
+from hpctorch.diagnose.finding import faults
+from hpctorch.errors import BuildError, CommandFailed
+from hpctorch.host import files
+from hpctorch.plan.build import PackagePlan, fingerprint, pip
+from hpctorch.plan.facts import SCIKIT_BUILD
+from hpctorch.steps.compile import Compile, wheel_of
+from hpctorch.steps.context import Step
+from hpctorch.steps.fetch import restore
+
+
+class Configure(Step):
+    stage = "configure"
+
+    @property
+    def planned(self) -> PackagePlan:
+        return self.build.plan.packages[self.package]
+
+    @property
+    def marker(self) -> Path:
+        """Goes with the build tree, whoever deletes that."""
+        return self.planned.tree / "build" / "hpctorch-configured"
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.planned.fingerprint, self.build.site.paths.cache)
+
+    def is_intact(self) -> bool:
+        return self.marker.exists()
+
+    def is_needed(self) -> bool:
+        return Compile(self.build, self.package).is_needed() and super().is_needed()
+
+    def run(self) -> None:
+        # CMake's cache would win over changed variables.
+        restore(self.build.layout, self.package)
+        if self.package == "torch":
+            self._configure_torch()
+        else:
+            self._stage_torch()
+        files.write_text(self.marker, "")
+
+    def _configure_torch(self) -> None:
+        build, planned = self.build, self.planned
+        shutil.copyfile(data.FOLDER / build.layout.cmake_hook.name, build.layout.cmake_hook)
+        executor, output = build.compiling(planned), list[str]()
+        for command in planned.configure:
+            try:
+                executor.with_env(command.variables).run(command.argv, planned.tree, output.append)
+            except CommandFailed:
+                # Packing the empty wheel may fail for want of what was not compiled.
+                if planned.front_end != SCIKIT_BUILD or not any("Generating done" in line for line in output):
+                    raise
+                if any("CMake Error" in line for line in output):
+                    raise
+        findings = list(configured.compare(planned.tree / "build", executor.env, "\n".join(output)))
+        if dropped := faults(findings):
+            names = ", ".join(finding.name for finding in dropped)
+            raise BuildError(
+                "\n".join([f"stopped before the compile: {names} would be missing or wrong", *map(str, dropped)])
+            )
+        build.run.say("in effect: " + ", ".join(f"{finding.name} ({finding.summary})" for finding in findings))
+
+    def _stage_torch(self) -> None:
+        """At a fixed path, for ccache's sake, and outside the environment, which may be the user's."""
+        build, layout = self.build, self.build.layout
+        files.remove(layout.staged)
+        wheel = wheel_of(build.plan.torch)
+        build.executor.run(
+            pip(build.plan.environment.prefix, "install", "--no-compile", "--target", layout.staged, wheel)
+        )
+        for compiler in (build.toolchain.cc, build.toolchain.cxx, f"{build.toolchain.gpu_home}/bin/nvcc"):
+            script = f'#!/bin/sh\nexec {shlex.join([str(layout.tools_bin / "ccache"), compiler])} "$@"\n'
+            files.write_text(layout.cached_compilers / Path(compiler).name, script, 0o777)

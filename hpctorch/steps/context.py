@@ -1,0 +1,136 @@
+"""What every step works with."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpctorch.host import files, shell, toolchain
+from hpctorch.host.allowance import allowance
+from hpctorch.host.executor import Executor
+from hpctorch.plan.build import PackagePlan, Plan, make_plan
+from hpctorch.plan.facts import Checkout, Environment, Facts
+from hpctorch.plan.variables import gpu_library_folders
+from hpctorch.site.expand import Unset, expand
+from hpctorch.site.profile import Profile
+from hpctorch.steps.run import Run
+from hpctorch.steps.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Request:
+    profile: Profile
+    until: str = "verify"
+    update: bool = False
+    command: str = ""  # how to ask for the same from a login node
+    frozen: Mapping[str, str] = field(default_factory=dict)  # the submitter's values of the profile's variables
+    prepared: str = ""  # the id that the submitter planned, once it had fetched everything
+
+
+class Build:
+    """A request on this host: the site's shell is entered once, and the plan follows what the steps have found."""
+
+    def __init__(self, request: Request, *, submits: bool) -> None:
+        self.request = request
+        self.submits = submits
+        self.caller = {**os.environ, **request.frozen}
+        strict = ("modules", "paths", "slurm") if submits else ("modules", "paths")
+        self.shell = shell.enter(request.profile.site(self.caller, strict=strict), self.caller)
+        # A variable that is kept from the build may still be named by the profile.
+        self.variables = {**shell.matching(self.caller, "shaping", "never", "active_prefixes"), **self.shell.env}
+        self.site = request.profile.site(self.caller, self.variables, strict=strict)
+        self.workspace = Workspace(self.site.paths.workspace)
+        self.layout = self.workspace.layout
+        self.toolchain = toolchain.probe(self.site, self.shell)
+        self.allowance = allowance(os.environ)
+        self.run = Run(self.layout)
+        self.tmp = self.layout.tmp
+
+    @property
+    def facts(self) -> Facts:
+        fetched = {package.name: self.workspace.result(f"fetch {package.name}") for package in self.site.packages}
+        environment = self.workspace.result("environment")
+        return Facts(
+            toolchain=self.toolchain,
+            checkouts={name: Checkout(**result) for name, result in fetched.items() if result},
+            environment=Environment(**environment["facts"]) if environment else None,
+            allowance=self.allowance,
+        )
+
+    @property
+    def plan(self) -> Plan:
+        return make_plan(self.site, self.facts)
+
+    @property
+    def executor(self) -> Executor:
+        """In the site's environment."""
+        own = {"TMPDIR": str(self.tmp), "PYTHONNOUSERSITE": "1", "PYTHONUNBUFFERED": "1"}
+        return Executor({**self.shell.env, **own}, self.run.log)
+
+    def compiling(self, package: PackagePlan) -> Executor:
+        """The environment's own bin comes last, so that no compiler or linker from conda displaces the site's."""
+        env = self.shell.env
+        gpu_bin = [f"{self.toolchain.gpu_home}/bin"] if self.site.gpu else []
+        nvcc = self.executor.which("nvcc")
+        # Ahead of the site's only if another nvcc would win: the toolkit may sit among other programs, as in /usr.
+        ahead = gpu_bin if nvcc and os.path.dirname(nvcc) not in gpu_bin else []
+        path = [str(self.layout.tools_bin), *ahead, env.get("PATH", os.defpath), *gpu_bin]
+        libraries = [*gpu_library_folders(self.site, self.toolchain), *filter(None, [env.get("LD_LIBRARY_PATH")])]
+        return self.executor.with_env(
+            {
+                "PATH": ":".join([*path, f"{self.plan.environment.prefix}/bin"]),
+                **({"LD_LIBRARY_PATH": ":".join(libraries)} if libraries else {}),
+                "GIT_CEILING_DIRECTORIES": str(self.layout.sources),
+                **package.variables,
+            }
+        )
+
+    def tmp_parent(self) -> Path | None:
+        """None on a login node, when it names a variable that only the job will have."""
+        try:
+            return Path(self.request.profile.cwd, expand(self.site.paths.tmp, self.variables))
+        except Unset as variable:
+            if self.submits:
+                return None
+            raise self.request.profile.error("paths.tmp", f"${variable} is not set on this host") from None
+
+    @contextlib.contextmanager
+    def temporary_folder(self) -> Iterator[None]:
+        parent = (None if self.submits else self.tmp_parent()) or self.layout.tmp
+        parent.mkdir(parents=True, exist_ok=True)
+        self.tmp = Path(tempfile.mkdtemp(prefix="hpctorch-", dir=parent))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                files.remove(self.tmp)
+
+
+class Step:
+    """Skipped while its fingerprint holds and what it made is still there."""
+
+    stage: str
+    downloads = False
+
+    def __init__(self, build: Build, package: str = "") -> None:
+        self.build = build
+        self.package = package
+        self.name = f"{self.stage} {package}".strip()
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError
+
+    def is_intact(self) -> bool:
+        return True
+
+    def is_needed(self) -> bool:
+        return not (self.build.workspace.holds(self.name, self.fingerprint()) and self.is_intact())
+
+    def run(self) -> Mapping[str, Any] | None:
+        """May return what later steps need to know."""
+        raise NotImplementedError

@@ -1,0 +1,154 @@
+"""Make the conda environment to compile against, and the build tools beside it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hpctorch import data
+from hpctorch.errors import BuildError, UsageError
+from hpctorch.host import conda, files, prefixes, toolchain
+from hpctorch.plan import versions
+from hpctorch.plan.build import fingerprint
+from hpctorch.plan.facts import Environment
+from hpctorch.plan.packages import name_of
+from hpctorch.steps.context import Build, Step
+
+# PyTorch prefers a newer cmake3 on PATH to the cmake that it is given.
+TOOL_LINKS = {"cmake": "cmake", "cmake3": "cmake", "ninja": "ninja", "ccache": "ccache", "patchelf": "patchelf"}
+ENVIRONMENT_LINKS = ("python", "python3", "libpng-config")
+
+
+def conda_for(build: Build, program: str) -> conda.Conda:
+    return conda.Conda(program, build.executor, build.site.conda.channels, build.site.paths.cache / "conda")
+
+
+def fit_runtimes(build: Build, prefix: Path) -> list[str]:
+    """Let the environment's Python load what this toolchain builds. Says what it changed."""
+    compilers = toolchain.runtime_library(build.executor, build.toolchain.cxx, prefixes.LIBSTDCXX)
+    return list(filter(None, [prefixes.patch_libstdcxx(prefix, compilers)]))
+
+
+class Tools(Step):
+    stage = "environment"
+    downloads = True
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.build.plan.install.tools, self.build.site.conda.channels, self.build.site.conda.root)
+
+    def is_intact(self) -> bool:
+        program = self.build.workspace.result(self.name)["conda"]
+        return (
+            os.path.exists(program) and self.build.layout.tools_environment.is_dir() and not self.build.request.update
+        )
+
+    def run(self) -> Mapping[str, Any]:
+        build, layout = self.build, self.build.layout
+        own = layout.tools / "micromamba"
+        program = conda.find_program(build.site.conda, build.executor, own)
+        if not program:
+            build.run.say("no conda here: installing micromamba into the workspace")
+            program = conda.install_micromamba(own, build.site.conda.channels, build.site.paths.cache / "rattler")
+        if build.site.conda.env:
+            conda.find_environment(build.site.conda, program, build.executor.env)  # refuse a wrong one at once
+        conda_for(build, program).create(layout.tools_environment, build.plan.install.tools)
+        for link, name in TOOL_LINKS.items():
+            files.point(layout.tools_bin / link, layout.tools_environment / "bin" / name)
+        return {"conda": program, "packages": prefixes.contents(layout.tools_environment)}
+
+
+class MakeEnvironment(Step):
+    stage = "environment"
+    downloads = True
+
+    @cached_property
+    def program(self) -> str:
+        return str(self.build.workspace.result("environment tools")["conda"])
+
+    def fingerprint(self) -> str:
+        install = self.build.plan.install
+        return fingerprint(install.conda, install.pip, asdict(self.build.site.conda), self.build.site.paths.cache)
+
+    def is_intact(self) -> bool:
+        return Path(self.build.plan.environment.prefix, "bin/python").exists() and not self.build.request.update
+
+    def run(self) -> Mapping[str, Any]:
+        build = self.build
+        prefix = self._prefix()
+        python = build.executor.output(prefix / "bin/python", "-c", "import sys; print(*sys.version_info[:2], sep='.')")
+        wanted = build.site.conda.python
+        if wanted and versions.series(wanted) != python.strip():
+            raise UsageError(
+                f"conda.python is {wanted}, but {build.site.conda.env} has {python.strip()}; set it to null"
+            )
+        options = [
+            "--disable-pip-version-check",
+            "--cache-dir",
+            str(build.site.paths.cache / "pip"),
+            "--retries=1",
+            "--timeout=20",
+        ]
+        build.executor.run(
+            [prefix / "bin/python", "-m", "pip", "install", "--no-user", *options, *build.plan.install.pip]
+        )
+        for name in ENVIRONMENT_LINKS:
+            files.point(build.layout.tools_bin / name, prefix / "bin" / name)
+        packages = [name for name in prefixes.contents(prefix) if not name.startswith(("torch-", "torchvision-"))]
+        return {"facts": asdict(Environment(str(prefix), python.strip(), fingerprint(packages))), "packages": packages}
+
+    def _prefix(self) -> Path:
+        build, settings = self.build, self.build.site.conda
+        manager, prefix, known = conda_for(build, self.program), build.layout.environment, data.table("packages")
+        if not settings.env:
+            manager.create(prefix, build.plan.install.conda)
+        else:
+            existing = conda.find_environment(settings, self.program, build.executor.env)
+            if existing.resolve() == prefix.resolve():
+                raise UsageError(f"conda.env: {prefix} is the workspace's own environment; leave conda.env out")
+            if settings.in_place:
+                prefix = existing
+                self._refuse_rivals(prefix, [*known["mpi"], *known["torch"]])
+            else:
+                manager.clone(existing, prefix, offline=False, without=known["torch"])
+            if missing := self._missing(prefix):
+                manager.install(prefix, missing)
+        if not (prefix / "bin/python").exists():
+            raise BuildError(f"conda.env: {settings.env} has no Python; add one to conda.packages")
+        if settings.in_place:
+            self._refuse_rivals(prefix, known["mpi"])
+            return prefix
+        if rivals := _installed(prefix, [*known["mpi"], *known["torch"]]):
+            build.run.say(f"removing conda's {', '.join(rivals)}, which would displace the site's MPI or the new torch")
+            manager.drop(prefix, rivals)
+        if settings.env:
+            build.executor.run(
+                [prefix / "bin/python", "-m", "pip", "--isolated", "uninstall", "--yes", "torch", "torchvision"]
+            )
+        return prefix
+
+    def _missing(self, prefix: Path) -> list[str]:
+        headers = data.table("packages")["libraries"]["torchvision"]
+        present = {record.name for record in prefixes.records(prefix)}
+        present |= {name for name, header in headers.items() if (prefix / header).exists()}
+        return [spec for spec in self.build.plan.install.conda if spec != name_of(spec) or spec not in present]
+
+    @staticmethod
+    def _refuse_rivals(prefix: Path, names: list[str]) -> None:
+        if rivals := _installed(prefix, names):
+            raise BuildError(
+                f"{prefix} has conda's {', '.join(rivals)}, which would displace the site's MPI or the new torch."
+                f" Build in a clone with --set conda.in_place=false, or run:"
+                f" conda remove --force --prefix {shlex.quote(str(prefix))} {' '.join(rivals)}"
+            )
+
+
+def _installed(prefix: Path, names: list[str]) -> list[str]:
+    """conda-forge's `external` builds are empty, and stand for the site's own."""
+    return [
+        record.name for record in prefixes.records(prefix) if record.name in names and "external" not in record.build
+    ]

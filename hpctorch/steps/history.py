@@ -1,0 +1,59 @@
+"""What is remembered for a user: each site's inputs, and the workspaces they have built in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from hpctorch.errors import UsageError
+from hpctorch.host import files
+from hpctorch.site import lookup
+from hpctorch.site.document import NULLS
+from hpctorch.site.load import load
+from hpctorch.site.profile import Profile
+from hpctorch.steps.workspace import Workspace
+
+
+def _file() -> Path:
+    return lookup.xdg_folder(os.environ, "XDG_STATE_HOME", ".local/state") / "history.json"
+
+
+def remembered_inputs() -> dict[str, dict[str, str]]:
+    inputs: dict[str, dict[str, str]] = files.read_record(_file()).get("inputs", {})
+    return inputs
+
+
+def remember(profile: Profile) -> None:
+    history = files.read_record(_file())
+    inputs = history.get("inputs", {})
+    given = {**inputs.get(profile.name, {}), **profile.given}
+    inputs = {**inputs, profile.name: {name: value for name, value in given.items() if value not in NULLS}}
+    used = [entry for entry in history.get("workspaces", []) if Workspace(Path(entry[1])).exists]
+    if not profile.missing_inputs(for_slurm=False):
+        entry = [profile.name, str(profile.site(os.environ).paths.workspace)]
+        used = [*(other for other in used if other[1] != entry[1]), entry]
+    if (updated := {"inputs": inputs, "workspaces": used}) != history:
+        with contextlib.suppress(OSError):  # a home that is read-only on compute nodes must not stop a build
+            files.write_record(_file(), updated, 0o600)
+
+
+def choose_workspace(site: str | None, folder: str | None, *, may_guess: bool) -> Workspace:
+    if folder:
+        roots = [Path(os.path.abspath(os.path.expanduser(folder)))]
+    else:
+        used = [(name, Path(root)) for name, root in files.read_record(_file()).get("workspaces", [])]
+        profile = load(site, remembered=remembered_inputs()) if site else None
+        roots = [root for name, root in used if not profile or name == profile.name]
+        own = profile.site(os.environ).paths.workspace if profile else None
+        if own and own not in roots:
+            roots.insert(0, own)
+    found = [workspace for workspace in map(Workspace, roots) if workspace.exists]
+    if not found:
+        raise UsageError(
+            f"{folder} is not a workspace" if folder else "no workspace is known yet; name one with --workspace"
+        )
+    if len(found) > 1 and not may_guess:
+        choices = [f"  --workspace {workspace.layout.root}" for workspace in found]
+        raise UsageError("\n".join(["there are several workspaces; say which:", *choices]))
+    return found[-1]

@@ -1,0 +1,77 @@
+"""Install a wheel into the build's own environment."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from hpctorch.host import elf, files
+from hpctorch.plan.build import fingerprint, pip
+from hpctorch.steps.compile import wheel_of
+from hpctorch.steps.context import Step
+from hpctorch.steps.environment import conda_for, fit_runtimes
+from hpctorch.steps.workspace import MANIFEST
+
+
+class Install(Step):
+    stage = "install"
+
+    def fingerprint(self) -> str:
+        # A new run of torch's install starts the environment afresh.
+        after = self.package != "torch" and self.build.workspace.steps.get("install torch", {}).get("finished")
+        return fingerprint(self.build.plan.id, after)
+
+    def is_intact(self) -> bool:
+        plan = self.build.plan
+        return (
+            any(plan.folder.glob(f"wheels/{self.package}-*.whl"))
+            and self._site_packages().joinpath(self.package).is_dir()
+        )
+
+    def _site_packages(self) -> Path:
+        plan = self.build.plan
+        return plan.prefix / f"lib/python{plan.environment.python}/site-packages"
+
+    def run(self) -> None:
+        build, plan = self.build, self.build.plan
+        if self.package == "torch":
+            self._start_folder()
+        wheel = wheel_of(plan.packages[self.package])
+        with files.replacing(plan.folder / "wheels" / wheel.name) as fresh:
+            os.link(wheel, fresh)
+        build.executor.run(pip(plan.prefix, "install", "--force-reinstall", "--no-warn-script-location", wheel))
+        self._repoint_libraries(wheel)
+
+    def _start_folder(self) -> None:
+        build, plan = self.build, self.build.plan
+        if build.site.conda.in_place:
+            # Earlier builds shared this environment, and are about to lose their torch.
+            for manifest in build.layout.builds.glob(f"*/{MANIFEST}"):
+                if files.read_record(manifest)["prefix"] == str(plan.prefix):
+                    manifest.unlink()
+            return
+        if plan.folder.exists():
+            shutil.rmtree(plan.folder)
+        manager = conda_for(build, build.workspace.result("environment tools")["conda"])
+        manager.clone(Path(plan.environment.prefix), plan.prefix, offline=True)
+        fit_runtimes(build, plan.prefix)
+
+    def _repoint_libraries(self, wheel: Path) -> None:
+        """CMake wrote the compile environment into their search paths, and a build must not depend on that.
+
+        The build's own environment comes last, after the site's folders. It is an RPATH because a RUNPATH would let a
+        module's older libstdc++ load first, and break the conda packages that are imported after torch.
+        """
+        import zipfile  # slow to load
+
+        build, plan = self.build, self.build.plan
+        with zipfile.ZipFile(wheel) as archive:
+            names = [name for name in archive.namelist() if ".so" in name or "/bin/" in name]
+        ours = (plan.environment.prefix, str(build.layout.sources), str(build.layout.staged))
+        for path in (self._site_packages() / name for name in names):
+            entries = elf.search_path(path) if elf.is_elf(path) else None
+            if entries is not None:
+                kept = [entry for entry in entries if not any(Path(entry).is_relative_to(root) for root in ours)]
+                search = ":".join([*kept, str(plan.prefix / "lib")])
+                build.executor.run([build.layout.tools_bin / "patchelf", "--force-rpath", "--set-rpath", search, path])

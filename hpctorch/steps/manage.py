@@ -1,0 +1,103 @@
+"""Looking at a workspace, stopping its build, and tidying it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from dataclasses import asdict
+from typing import Any
+
+from hpctorch.errors import BuildError, UsageError
+from hpctorch.host import files, slurm
+from hpctorch.host.lock import Owner
+from hpctorch.steps.fetch import restore
+from hpctorch.steps.run import FAILED, INTERRUPTED, SUCCEEDED, Run
+from hpctorch.steps.workspace import MANIFEST, Workspace
+from hpctorch.text import suggest
+
+STOP_SECONDS = 90
+
+
+def status(workspace: Workspace) -> dict[str, Any]:
+    holder = workspace.lock.holder()
+    run = Run.latest(workspace.layout)
+    report: dict[str, Any] = {
+        "workspace": str(workspace.layout.root),
+        "site": workspace.site,
+        "current": workspace.current or None,
+        "builds": workspace.published(),
+        "held_by": holder and str(holder),
+        "steps": {
+            name: {key: step[key] for key in ("seconds", "peak_memory")} for name, step in workspace.steps.items()
+        },
+        "run": None,
+    }
+    if run:
+        outcome = run.outcome
+        is_finished = outcome.status in (SUCCEEDED, FAILED)
+        state = slurm.state(run.job) if run.job and not is_finished else None
+        report["run"] = {
+            "status": outcome.status if is_finished or holder else INTERRUPTED,
+            "message": outcome.message,
+            "job": run.job or None,
+            "slurm": state and state.name != slurm.FORGOTTEN and f"{state.name} {state.reason}".strip(),
+            "requeues": outcome.requeues,
+            "progress": outcome.progress and asdict(outcome.progress),
+            "log": str(run.log.path),
+        }
+    return report
+
+
+def cancel(workspace: Workspace) -> str:
+    holder = workspace.lock.holder()
+    if not holder:
+        return f"nothing is running in {workspace.layout.root}"
+    if holder.is_batch:
+        slurm.cancel(holder.job)
+    elif holder.is_local:
+        os.kill(holder.pid, signal.SIGTERM)
+    else:
+        raise BuildError(
+            f"{holder} holds this workspace; cancel it there or, if it is gone, delete {workspace.lock.folder}"
+        )
+    deadline = time.monotonic() + STOP_SECONDS
+    while workspace.lock.holder():
+        if time.monotonic() > deadline:
+            raise BuildError(f"{holder} was told to stop, and has not yet")
+        time.sleep(1)
+    return f"cancelled {holder}; the same build command resumes"
+
+
+def clean(workspace: Workspace, build_id: str | None = None) -> str:
+    """Sources, environments and caches stay, so that the next build needs no network."""
+    layout = workspace.layout
+    if not workspace.lock.holder():
+        files.remove(layout.tmp)  # first, as taking the lock needs a little room
+    workspace.lock.acquire(Owner(f"clean-{os.getpid()}"))
+    try:
+        published = workspace.published()
+        if build_id:
+            return _remove_build(workspace, build_id, published)
+        for tree in layout.sources.glob("*"):
+            restore(layout, tree.name)
+        for folder in (layout.staged, *(path for path in layout.builds.glob("*") if path.name not in published)):
+            files.remove(folder)
+        # A wheel that a build shares takes no room of its own, and spares a compile.
+        for folder in layout.wheels.glob("*"):
+            if not any(wheel.stat().st_nlink > 1 for wheel in folder.glob("*.whl")):
+                files.remove(folder)
+    finally:
+        workspace.lock.release()
+    return f"removed the build trees and temporary files of {layout.root}; kept {len(published)} verified build(s)"
+
+
+def _remove_build(workspace: Workspace, build_id: str, published: list[str]) -> str:
+    if build_id not in published:
+        raise UsageError(f"no build '{build_id}'; {suggest(build_id, published)}")
+    if build_id == workspace.current:
+        workspace.layout.current.unlink()
+    folder = workspace.layout.builds / build_id
+    files.remove(folder / MANIFEST)  # first, so that half a build is never taken for a whole one
+    files.remove(folder)
+    return f"removed build {build_id}"

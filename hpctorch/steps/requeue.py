@@ -1,0 +1,43 @@
+"""Near its time limit, a job asks to be run again."""
+
+from __future__ import annotations
+
+import signal
+from types import FrameType
+
+from hpctorch.host import slurm
+from hpctorch.steps.context import Build
+from hpctorch.steps.run import REQUEUED, RUNNING
+
+MAX_REQUEUES = 10
+
+
+class Requeuer:
+    """When it does not requeue, the job works on: it may yet finish, and nothing is lost if it does not."""
+
+    def __init__(self, build: Build, job: str) -> None:
+        self.build = build
+        self.job = job
+        self.finished_before = self._finished()
+        signal.signal(signal.SIGUSR1, self._on_warning)
+
+    def _finished(self) -> dict[str, float]:
+        return {name: step["finished"] for name, step in self.build.workspace.steps.items() if name != "check"}
+
+    def _on_warning(self, number: int, frame: FrameType | None) -> None:
+        run, outcome = self.build.run, self.build.run.outcome
+        progress = outcome.progress
+        files_left = progress.total - progress.done if progress and progress.done else None
+        # Ninja repeats a few rules on every run, so only a shorter remainder counts.
+        is_closer = files_left is not None and (outcome.files_left is None or files_left < outcome.files_left)
+        if not is_closer and self._finished().items() <= self.finished_before.items():
+            run.say("the time limit is near and this run has made no progress, so it is not requeued; raise slurm.time")
+        elif outcome.requeues >= MAX_REQUEUES:
+            run.say(f"the time limit is near, and {MAX_REQUEUES} requeues are the most; the same command resumes")
+        else:
+            outcome.requeues, outcome.files_left, outcome.status = outcome.requeues + 1, files_left, REQUEUED
+            run.say(f"the time limit is near: requeueing ({outcome.requeues} of at most {MAX_REQUEUES})")
+            answer = slurm.requeue(self.job)
+            if not answer.ok:
+                outcome.status = RUNNING
+                run.say(f"Slurm refused to requeue ({answer.text.strip()}); the same command resumes")

@@ -1,0 +1,121 @@
+"""The record of one attempt at a build. It is how a job reports, since Slurm soon forgets it."""
+
+from __future__ import annotations
+
+import os
+import time
+import uuid
+from collections import deque
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from hpctorch.host import files
+from hpctorch.host.executor import Log
+from hpctorch.plan.layout import Layout
+from hpctorch.text import redact
+
+QUEUED = "queued"
+RUNNING = "running"
+REQUEUED = "requeued"
+SUCCEEDED = "succeeded"
+FAILED = "failed"
+INTERRUPTED = "interrupted"
+
+SAVE_SECONDS = 2
+RATE_WINDOW = 200
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: str
+    done: int = 0
+    total: int = 0
+    seconds_left: float | None = None
+
+
+class Display(Protocol):
+    def say(self, text: str) -> None: ...
+
+    def show(self, progress: Progress | None) -> None: ...
+
+
+@dataclass
+class Outcome:
+    status: str = RUNNING
+    message: str = ""
+    exit_code: int = 0
+    notes: list[str] = field(default_factory=list)
+    progress: Progress | None = None
+    requeues: int = 0
+    files_left: int | None = None  # at the last requeue
+
+
+class Run:
+    def __init__(self, layout: Layout, name: str = "", display: Display | None = None) -> None:
+        self.name = name or f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+        self.display = display
+        self.folder = layout.runs / self.name
+        self.record = self.folder / "outcome.json"
+        self.frozen = self.folder / "request.json"
+        self.script = self.folder / "job.sbatch"
+        self.log = Log(layout.logs / f"{self.name}.log")
+        self.slurm_log = layout.logs / f"{self.name}.slurm.out"
+        self._saved = 0.0
+        self._recent: deque[tuple[float, int]] = deque(maxlen=RATE_WINDOW)
+        self.read()
+
+    @classmethod
+    def latest(cls, layout: Layout) -> Run | None:
+        records = sorted(layout.runs.glob("*/outcome.json"), key=os.path.getmtime)
+        return cls(layout, records[-1].parent.name) if records else None
+
+    def read(self) -> None:
+        content = files.read_record(self.record)
+        progress = content.pop("progress", None)
+        self.outcome = Outcome(**content, progress=Progress(**progress) if progress else None)
+
+    def save(self) -> None:
+        self._saved = time.monotonic()
+        files.write_record(self.record, asdict(self.outcome))
+
+    # A file of its own, as the job may already be writing its outcome when sbatch returns.
+    @property
+    def _job_file(self) -> Path:
+        return self.folder / "job"
+
+    @property
+    def job(self) -> str:
+        return self._job_file.read_text() if self._job_file.exists() else ""
+
+    @job.setter
+    def job(self, job: str) -> None:
+        files.write_text(self._job_file, job)
+
+    def say(self, text: str) -> None:
+        text = redact(text)
+        if self.display:
+            self.display.say(text)
+        self.log.write(f"{text}\n")
+        self.outcome.notes.append(text)
+        self.save()
+
+    def show(self, step: str, done: int = 0, total: int = 0) -> None:
+        """The time left goes by the recent rate, which forgets an early run of cache hits."""
+        now = time.monotonic()
+        if not self._recent or done <= self._recent[-1][1]:
+            self._recent.clear()
+        self._recent.append((now, done))
+        since, earlier = self._recent[0]
+        left = (total - done) * (now - since) / (done - earlier) if done - earlier >= 5 else None
+        self.outcome.progress = Progress(step, done, total, left)
+        if self.display:
+            self.display.show(self.outcome.progress)
+        if not total or now - self._saved > SAVE_SECONDS:
+            self.save()
+
+    def end(self, status: str, message: str, exit_code: int) -> None:
+        self.outcome.status, self.outcome.message, self.outcome.exit_code = status, redact(message), exit_code
+        self.outcome.progress = None
+        self.save()
+        self.log.write(f"{message}\n")

@@ -1,0 +1,116 @@
+"""Prove the build the way a job will use it, and only then publish it."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from hpctorch import __version__, probes
+from hpctorch.data import table
+from hpctorch.diagnose.finding import FAULT, OK, Finding, faults
+from hpctorch.errors import CommandFailed
+from hpctorch.host import files, shell
+from hpctorch.host.executor import Executor
+from hpctorch.plan.variables import is_on
+from hpctorch.steps import activation
+from hpctorch.steps.compile import wheel_of
+from hpctorch.steps.context import Step
+from hpctorch.steps.workspace import MANIFEST
+from hpctorch.text import redact
+
+PROBE = Path(probes.__file__).with_name("verify.py")
+TIME_LIMIT = 600
+GPU_DEVICES = {"cuda": "/dev/nvidia[0-9]*", "rocm": "/dev/kfd"}
+
+
+class Verify(Step):
+    stage = "verify"
+
+    def fingerprint(self) -> str:
+        return self.build.plan.id
+
+    def is_intact(self) -> bool:
+        return (self.build.plan.folder / MANIFEST).exists()
+
+    def run(self) -> None:
+        build, site = self.build, self.build.site
+        activate = activation.write(build)
+        alone = ["import", "optimiser", "linalg", *(["nms", "jpeg"] if site.torchvision else [])]
+        together = ["mpi", *(["gpu-mpi"] if site.mpi.gpu_aware else []), "nccl"]
+        findings = []
+        for checks, launcher in ((alone, []), (together, [*shlex.split(site.mpi.launcher), "-n", "2"])):
+            findings += self._probe(activate, checks, launcher)
+            if failed := faults(findings):
+                raise CommandFailed(
+                    "\n".join(["the build does not work, so `current` has not moved", *map(str, failed)])
+                )
+        build.run.say("\n".join(map(str, findings)))
+        self._publish(findings)
+
+    def _probe(self, activate: Path, checks: Sequence[str], launcher: Sequence[str]) -> list[Finding]:
+        build, plan, gpu = self.build, self.build.plan, self.build.site.gpu
+        clean = Executor({**table("variables")["launch"], **shell.scrubbed(build.caller)}, build.run.log)
+        # In the workspace, which every node of the job can see.
+        with tempfile.TemporaryDirectory(prefix="verify-", dir=plan.folder) as results:
+            expected = {
+                "prefix": str(plan.prefix),
+                "version": plan.torch.version,
+                "gpu": bool(gpu),
+                "gpu_devices": gpu and GPU_DEVICES[gpu.kind],
+                "nccl": is_on(plan.torch.variables["USE_NCCL"]),
+                "meeting_file": f"{results}/nccl-store",
+            }
+            probe = [*launcher, "python", str(PROBE), results, ",".join(checks), json.dumps(expected)]
+            ending = ""
+            try:
+                clean.run(["/bin/sh", "-c", '. "$0" && exec "$@"', activate, *probe], results, timeout=TIME_LIMIT)
+            except CommandFailed as error:
+                ending = str(error).replace("sh", Path(probe[0]).name, 1)
+            return _collect(Path(results), checks, ending)
+
+    def _publish(self, findings: list[Finding]) -> None:
+        build, plan = self.build, self.build.plan
+        manifest = {
+            "id": plan.id,
+            "site": build.site.name,
+            "hpctorch": __version__,
+            "verified": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "prefix": str(plan.prefix),
+            "modules": build.toolchain.modules,
+            "environment": build.workspace.result("environment")["packages"],
+            "packages": {
+                name: {
+                    "version": package.version,
+                    "source": redact(package.source.location),
+                    "ref": package.source.ref,
+                    "commit": build.facts.checkouts[name].commit,
+                    "wheel": wheel_of(package).name,
+                }
+                for name, package in plan.packages.items()
+            },
+            "verify": [asdict(finding) for finding in findings],
+        }
+        files.write_record(plan.folder / MANIFEST, manifest)
+        build.workspace.make_current(plan.id)
+
+
+def _collect(results: Path, checks: Sequence[str], ending: str) -> list[Finding]:
+    """The worst that any rank reported, up to the first fault."""
+    findings = []
+    for name in checks:
+        reports = [Finding(name, *json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
+        never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}")
+        findings.append(min(reports, key=_urgency, default=never_ran))
+        if findings[-1].level == FAULT:
+            return findings
+    return [*findings, Finding("exit", FAULT, f"every check passed, but then {ending}")] if ending else findings
+
+
+def _urgency(report: Finding) -> tuple[bool, bool, bool]:
+    """A rank that raised an error says more than the one that the launcher then killed."""
+    return report.level != FAULT, report.level == OK, "Error" not in report.summary

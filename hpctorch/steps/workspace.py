@@ -1,0 +1,68 @@
+"""A workspace's record of its finished steps, and its builds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpctorch.errors import UsageError
+from hpctorch.host import files
+from hpctorch.host.lock import Lock
+from hpctorch.plan.layout import Layout
+
+MANIFEST = "manifest.json"
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.layout = Layout(root)
+        self.lock = Lock(self.layout.lock)
+        self.read()
+
+    def read(self) -> None:
+        record = files.read_record(self.layout.record)
+        self.site: str = record.get("site", "")
+        self.steps: dict[str, dict[str, Any]] = record.get("steps", {})
+        self.pins: dict[str, str] = record.get("pins", {})
+        # A login node and a compute node may differ, and so give one request two ids.
+        self.aliases: dict[str, str] = record.get("aliases", {})
+
+    def save(self) -> None:
+        content = {"site": self.site, "steps": self.steps, "pins": self.pins, "aliases": self.aliases}
+        files.write_record(self.layout.record, content)
+
+    @property
+    def exists(self) -> bool:
+        return self.layout.lock.is_dir() or self.layout.record.is_file()
+
+    def create(self) -> None:
+        """Only in a folder of its own, so that everything in it may be replaced."""
+        root = self.layout.root
+        if not self.exists and root.exists() and (not root.is_dir() or set(os.listdir(root)) - {"cache", "state"}):
+            raise UsageError(f"{root} is not empty, and not a workspace; choose another with --workspace")
+        for folder in (self.layout.lock, self.layout.logs, self.layout.runs):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not (root / ".gitignore").exists():
+            files.write_text(root / ".gitignore", "*\n")
+
+    def holds(self, step: str, fingerprint: str) -> bool:
+        return bool(self.steps.get(step, {}).get("fingerprint") == fingerprint)
+
+    def result(self, step: str) -> Mapping[str, Any]:
+        found: Mapping[str, Any] = self.steps.get(step, {}).get("result", {})
+        return found
+
+    @property
+    def current(self) -> str:
+        """The id of the build in use, if there is one."""
+        return self.layout.current.resolve().name if (self.layout.current / MANIFEST).is_file() else ""
+
+    def published(self) -> list[str]:
+        """The builds that passed verify, oldest first."""
+        manifests = sorted(self.layout.builds.glob(f"*/{MANIFEST}"), key=os.path.getmtime)
+        return [path.parent.name for path in manifests]
+
+    def make_current(self, build_id: str) -> None:
+        files.point(self.layout.current, Path(self.layout.builds.name, build_id))
