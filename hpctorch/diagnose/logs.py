@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_ERROR = re.compile(r"\b(?:error|fatal)\b ?:|CMake Error|undefined reference|^\s*\w+Error\b|^critical ", re.IGNORECASE)
+_ERROR = re.compile(
+    r"\b(?:error|fatal)\b ?:|CMake Error|undefined reference|^\s*\w+Error\b|^critical |No space left", re.IGNORECASE
+)
 
 
 def first_error(log: Path, start: int) -> str:

@@ -1,0 +1,27 @@
+VENV := .venv
+BIN := $(VENV)/bin
+DEMO ?= $(HOME)/.cache/hpctorch-demo
+
+.PHONY: setup test lint sbatch docs demo
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: setup.cfg
+	python3 -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+test: lint
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+sbatch docs: setup
+	$(BIN)/python tools/generate.py $@
+
+demo: setup
+	tools/demo '$(DEMO)'

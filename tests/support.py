@@ -1,0 +1,228 @@
+"""What the tests share: a user at a shell, the miniature's repositories, and real tools from conda-forge."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import yaml
+
+from hpctorch.host import conda, shell
+
+TESTS = Path(__file__).resolve().parent
+ROOT = TESTS.parent
+LAB = TESTS / "lab"
+HPCTORCH = str(Path(sys.executable).with_name("hpctorch"))
+LMOD = "/usr/share/lmod/lmod"
+# Downloads are kept between runs.
+CACHE = Path(os.environ.get("HPCTORCH_TEST_CACHE") or Path.home() / ".cache/hpctorch-tests")
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+LOOPBACK_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
+
+def run(*argv, code=0, **options):
+    """Asserts the exit code, unless that is None. `.text` is stdout and stderr."""
+    result = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=500, **options)
+    result.text = result.stdout + result.stderr
+    assert code is None or result.returncode == code, f"{argv} exited with {result.returncode}:\n{result.text}"
+    return result
+
+
+def wait_for(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return result
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def write(path, text, mode=0o644):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(mode)
+    return path
+
+
+@contextmanager
+def alone(name):
+    """The test workers share the cache."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def micromamba():
+    program = CACHE / "micromamba/bin/micromamba"
+    with alone("micromamba"):
+        if not program.exists():
+            conda.install_micromamba(CACHE / "micromamba", ["conda-forge"], CACHE / "rattler")
+    return program
+
+
+def mamba(*arguments):
+    home = CACHE / "tools-home"
+    env = {**os.environ, "HOME": str(home), "MAMBA_ROOT_PREFIX": str(home), "MAMBA_COMPILE_PYC": "false"}
+    program = micromamba()
+    with alone("tools"):
+        run(program, *arguments, "--yes", "--quiet", env=env)
+
+
+def tool(name, *specs, without=()):
+    """A prefix with these conda-forge packages."""
+    prefix = CACHE / "tools" / name
+    stamp = prefix / "specs.json"
+    with alone(name):
+        if not stamp.exists() or json.loads(stamp.read_text()) != [*specs, *without]:
+            shutil.rmtree(prefix, ignore_errors=True)
+            mamba("create", "--prefix", prefix, "--channel", "conda-forge", *specs)
+            for pattern in without:
+                for path in prefix.glob(pattern):
+                    path.unlink()
+            stamp.write_text(json.dumps([*specs, *without]))
+    return prefix
+
+
+def other_open_mpi():
+    """Not Debian's, so only a module can supply it. Without conda's runtimes, as a site's MPI would be."""
+    return tool("openmpi", "openmpi=4.1.5=h*", without=["lib/libstdc++*", "lib/libgomp*"])
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "protocol.file.allow=always"]
+    return run("git", *identity, "-C", folder, *arguments).stdout.strip()
+
+
+def commit(folder, tag=None):
+    if not (folder / ".git").exists():
+        git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--allow-empty", "--message=change")
+    if tag:
+        git(folder, "tag", "--annotate", "--message=release", tag)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def miniature(folder, torch="2.6.0", vision="0.21.0", front_end="setuptools"):
+    """Tagged repositories. Returns the profile sections that name them."""
+    for name, version in (("torch", torch), ("vision", vision)):
+        shutil.copytree(TESTS / "miniature" / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        write(folder / name / "version.txt", f"{version}a0\n")
+    project = (folder / f"torch/front-ends/{front_end}.toml").read_text()
+    write(folder / "torch/pyproject.toml", project.replace("@VERSION@", torch))
+    if front_end != "setuptools":
+        write(folder / "torch/setup.py", "raise SystemExit('setup.py is gone')\n")
+    commit(folder / "torch", f"v{torch}")
+    commit(folder / "vision", f"v{vision}")
+    return {
+        "torch": {"version": torch, "source": str(folder / "torch")},
+        "torchvision": {"version": vision, "source": str(folder / "vision")},
+    }
+
+
+class User:
+    """Someone with a home and a working folder of their own."""
+
+    def __init__(self, folder, **variables):
+        self.folder = folder
+        self.home = folder / "home"
+        self.home.mkdir(parents=True)
+        self.workspace = folder / "ws"
+        self.cache = CACHE / os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+        foreign = (
+            "SLURM_",
+            "SBATCH_",
+            "LMOD",
+            "MODULE",
+            "LOADEDMODULES",
+            "_LMFILES_",
+            "_Module",
+            "__LMOD",
+            "BASH_",
+            "XDG_",
+        )
+        self.env = {
+            **{name: value for name, value in shell.scrubbed(os.environ).items() if not name.startswith(foreign)},
+            **LOOPBACK_MPI,
+            "HOME": str(self.home),
+            "USER": psutil.Process().username(),
+            "PATH": f"{micromamba().parent}:{SYSTEM_PATH}",
+            "MODULESHOME": LMOD,
+            "MAMBA_COMPILE_PYC": "false",
+            **variables,
+        }
+
+    def profile(self, name="test", **sections):
+        paths = {"workspace": str(self.workspace), "cache": str(self.cache), **sections.pop("paths", {})}
+        return write(self.folder / f"{name}.yaml", yaml.safe_dump({**sections, "paths": paths}))
+
+    def run(self, *argv, code=0, env=None, **options):
+        return run(*argv, code=code, env={**self.env, **(env or {})}, cwd=self.folder, **options)
+
+    def hpctorch(self, *arguments, **options):
+        return self.run(HPCTORCH, *arguments, **options)
+
+    def start(self, *arguments, env=None):
+        """In the background. Its output goes to `.output`."""
+        output = self.folder / f"output-{time.monotonic_ns()}"
+        with output.open("w") as file:
+            argv = [HPCTORCH, *map(str, arguments)]
+            process = subprocess.Popen(argv, env={**self.env, **(env or {})}, cwd=self.folder, stdout=file, stderr=file)
+        process.output = output
+        return process
+
+    def python(self, code, build=None, **options):
+        """As a job would: in dash, through activate.sh."""
+        activate = (build or self.workspace / "current") / "activate.sh"
+        return self.run("dash", "-euc", '. "$0"; python -c "$1"', activate, code, **options).stdout.strip()
+
+    def status(self):
+        return json.loads(self.hpctorch("status", "--json", "--workspace", self.workspace).stdout)
+
+    @property
+    def current(self):
+        return (self.workspace / "current").resolve()
+
+
+class Gate:
+    """Holds the miniature's compile half-way."""
+
+    def __init__(self, path):
+        self.path = write(path, "")
+        self.reached = Path(f"{path}.reached")
+        self.env = {"MINIATURE_GATE": str(path)}
+
+    def wait(self):
+        """The id of the waiting process, which stands for a compiler."""
+        pid = int(wait_for(lambda: self.reached.exists() and self.reached.read_text()))
+        self.reached.unlink()
+        return pid
+
+    def open(self):
+        self.path.unlink(missing_ok=True)
+
+
+def mapped(name):
+    """Python code that prints the files mapped under this name once torch is imported."""
+    lines = "{line.split()[-1] for line in open('/proc/self/maps')}"
+    return f"import torch; print(*sorted(path for path in {lines} if {name!r} in path.rpartition('/')[2]))"

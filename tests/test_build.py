@@ -1,0 +1,231 @@
+"""Builds of the miniature in place. One workspace serves the whole file."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import HPCTORCH, LAB, User, git, is_running, mapped, miniature, run, wait_for, write
+
+AWKWARD = 'it\'s "a" $(touch pwned) `id` 100% \\ \nsecond line'
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("build"))
+    user.site = user.profile(
+        modules={"use": [str(LAB / "modules/Core")], "load": ["GCC", "OpenMPI/4"]},
+        inputs={"note": {"default": AWKWARD.replace("$", "$$")}},
+        setup=['export FROM_SETUP="$note"', "[[ -n $BASH_VERSION ]] && cd /"],
+        conda={"python": "3.11"},
+        run_env={"GREETING": "${note}"},
+        **miniature(user.folder / "sources"),
+    )
+    # A caller's shell that would spoil the build if any of it got through.
+    write(user.folder / "leak/numpy.py", "raise SystemExit('PYTHONPATH leaked')")
+    write(user.folder / "active/bin/mpicc", "#!/bin/sh\nexit 1\n", 0o755)
+    hostile = {
+        "USE_SITELIB": "1",
+        "CMAKE_DISABLE_FIND_PACKAGE_MPI": "1",
+        "CXXFLAGS": "-DWRONG_SUM",
+        "PYTHONPATH": str(user.folder / "leak"),
+        "CONDA_PREFIX": str(user.folder / "active"),
+        "PATH": f"{user.folder}/active/bin:{user.env['PATH']}",
+    }
+    user.first = user.hpctorch("build", "--site", user.site, env=hostile)
+    user.first_build = user.current
+    user.first_log = user.hpctorch("logs").stdout
+    return user
+
+
+@pytest.fixture(autouse=True)
+def back_to_the_first_build(user):
+    yield
+    if user.current != user.first_build:
+        assert "current again" in build(user).stdout
+
+
+def build(user, *settings, **options):
+    return user.hpctorch("build", "--site", user.site, *sets(settings), **options)
+
+
+def sets(settings):
+    return [word for setting in settings for word in ("--set", setting)]
+
+
+def test_it_is_verified_and_gpu_lines_are_not_checked(user):
+    found = json.loads((user.current / "manifest.json").read_text())
+    levels = {finding["name"]: finding["level"] for finding in found["verify"]}
+    assert {name: levels[name] for name in ("import", "optimiser", "linalg", "nms", "jpeg", "mpi", "nccl")} == {
+        **dict.fromkeys(["import", "optimiser", "linalg", "nms", "jpeg", "mpi"], "ok"),
+        "nccl": "not checked",
+    }
+    assert found["format"] == 1
+    assert sorted(path.name.split("-")[:2] for path in user.current.glob("wheels/*")) == [
+        ["torch", "2.6.0"],
+        ["torchvision", "0.21.0"],
+    ]
+    assert user.first.stdout.startswith(f"build {user.current.name} is verified")
+    assert "compile torch: done" in user.first.stderr
+
+
+def test_the_same_command_has_nothing_to_do(user):
+    runs = set(os.listdir(user.workspace / "logs"))
+    assert "nothing to do" in build(user).stdout
+    assert "nothing to do" in build(user, "torch.env.MAX_JOBS=1", f"paths.tmp={user.folder}").stdout
+    assert set(os.listdir(user.workspace / "logs")) == runs
+
+
+def test_activation_loads_the_modules_and_keeps_text_as_text(user):
+    env = json.loads(user.python("import json, os; print(json.dumps(dict(os.environ)))"))
+    assert env["LOADEDMODULES"] == "GCC/12.2.0:OpenMPI/4.1.4"
+    assert env["GREETING"] == env["FROM_SETUP"] == AWKWARD
+    assert env["PWD"] == str(user.folder)
+    assert env["PATH"].startswith(f"{user.first_build}/env/bin:")
+    assert not (user.folder / "pwned").exists()
+
+
+def test_activation_needs_nothing_from_the_shell(user):
+    script = f'. {user.current}/activate.sh && python -c "import torch; print(torch.__version__)"'
+    assert run("env", "-i", "/bin/sh", "-c", script).stdout == "2.6.0\n"
+
+
+def test_a_build_needs_nothing_from_the_compile_environment(user):
+    assert Path(user.python(mapped("libopenblas"))).is_relative_to(user.current)
+    assert Path(user.python(mapped("libstdc++"))).is_relative_to(user.current)
+
+
+def test_the_linker_is_not_condas(user):
+    links = [line for line in user.first_log.splitlines() if " -shared " in line and ".so" in line]
+    assert links
+    assert not any("compiler_compat" in line for line in links)
+
+
+def test_no_dotfile_and_no_checkout_is_touched(user):
+    written = [path.relative_to(user.home) for path in user.home.rglob("*") if path.is_file()]
+    assert written == [Path(".local/state/hpctorch/history.json")]
+    assert git(user.folder / "sources/torch", "status", "--porcelain", "--ignored") == ""
+
+
+def test_a_dropped_mpi_stops_the_build_before_the_compile(user):
+    failed = build(user, "torch.env.CMAKE_DISABLE_FIND_PACKAGE_MPI=1", code=1)
+    assert "stopped before the compile: MPI" in failed.stderr
+    assert "Not compiling with MPI" in failed.stderr
+    assert not list(user.workspace.glob("src/torch/build/**/*.cpp.o"))
+    assert user.current == user.first_build
+
+
+def test_a_compile_error_shows_the_first_error_and_the_log(user):
+    failed = build(user, "torch.env.CXXFLAGS=-DUSE_SITELIB -Dsite_answer=1", code=1)
+    assert "compile torch failed" in failed.stderr
+    assert "maths.cpp" in failed.stderr or "<command-line>: error" in failed.stderr
+    assert "ninja: build stopped" in Path(failed.stderr.rpartition("log: ")[2].strip()).read_text()
+    assert user.status()["run"]["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ("torch.env.CXXFLAGS=-DWRONG_SUM", "the sum over 2 ranks"),
+        ("torchvision.env.TORCHVISION_USE_JPEG=off", "libjpeg support"),
+    ],
+)
+def test_current_stays_when_verify_fails(user, setting, complaint):
+    assert complaint in build(user, setting, code=1).stderr
+    assert user.current == user.first_build
+
+
+def test_ctrl_c_leaves_no_compiler_and_a_second_build_is_told_who_holds_it(user, gate):
+    process = user.start("build", "--site", user.site, "--set", "torch.env.USE_A=1", env=gate.env)
+    compiler = gate.wait()
+    assert f"process {process.pid}" in build(user, code=1).stderr
+    assert f"process {process.pid}" in user.hpctorch("clean", code=1).stderr
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert not is_running(compiler)
+    assert user.status()["run"]["status"] == "interrupted"
+
+
+def test_it_resumes_after_sigkill_and_a_full_disk_while_current_works(user, gate):
+    settings = ["torch.env.USE_B=1", "torchvision=false"]
+    arguments = ["build", "--site", user.site, *sets(settings)]
+    process = user.start(*arguments, env=gate.env)
+    compiler = gate.wait()
+    early = user.workspace / "src/torch/build/CMakeFiles/early.dir/csrc/early.cpp.o"
+    compiled = early.stat().st_mtime_ns
+    process.kill()
+    process.wait()
+    wait_for(lambda: not is_running(compiler))
+
+    full = f'mount -t tmpfs -o size=4k none {user.workspace}/wheels && exec "$@"'
+    assert "No space left" in user.run("unshare", "-rm", "sh", "-c", full, "-", HPCTORCH, *arguments, code=1).stderr
+
+    for step in ("install torch", "verify"):
+        process = user.start(*arguments)
+        wait_for(lambda: f"{step} ..." in process.output.read_text())  # noqa: B023
+        process.kill()
+        process.wait()
+        assert user.current == user.first_build
+    assert user.python("import torchvision; print(torchvision.__version__)") == "0.21.0"
+
+    resumed = build(user, *settings)
+    assert "configure" not in resumed.stderr
+    assert early.stat().st_mtime_ns == compiled
+    assert user.current != user.first_build
+    assert user.python("import torchvision; print(torchvision.__version__)", user.first_build) == "0.21.0"
+
+
+def test_ccache_follows_the_compiler_behind_the_wrapper(user):
+    def object_with(flag):
+        compiler = write(user.folder / "compiler/g++", f'#!/bin/sh\nexec /usr/bin/g++ {flag} "$@"\n', 0o755)
+        user.hpctorch("build", "--site", user.site, "--until", "compile", env={"OMPI_CXX": str(compiler)})
+        return (user.workspace / "src/torch/build/CMakeFiles/early.dir/csrc/early.cpp.o").read_bytes()
+
+    assert object_with("-fstack-protector-all") != object_with("-fno-stack-protector")
+
+
+def test_a_terminal_gets_a_live_bar(user):
+    terminal, other_end = pty.openpty()
+    argv = [HPCTORCH, "build", "--site", user.site, "--set", "torch.env.USE_C=1", "--until", "compile"]
+    process = subprocess.Popen(argv, env={**user.env, "TERM": "xterm", "LANG": "C.UTF-8"}, stderr=other_end)
+    os.close(other_end)
+    shown = b""
+    with pytest.raises(OSError, match="Input/output"):
+        while True:
+            shown += os.read(terminal, 4096)
+    assert process.wait() == 0
+    assert "━".encode() in shown
+
+
+def test_clean_keeps_verified_builds_and_removes_one_only_by_id(user):
+    build(user, "run_env.SPARE=1")
+    spare = user.current
+    build(user)
+    user.hpctorch("clean")
+    assert not (user.workspace / "src/torch/build").exists()
+    assert not (user.workspace / "src/torch/torch/lib").exists()
+    assert spare.name in user.status()["builds"]
+    assert sorted(os.listdir(user.workspace / "builds")) == sorted(user.status()["builds"])
+    assert "nothing to do" in build(user).stdout
+
+    user.hpctorch("clean", "--build", "../src", code=2)
+    user.hpctorch("clean", "--build", spare.name)
+    assert not spare.exists()
+    assert user.python("import torch; print(torch.__version__)") == "2.6.0"
+
+
+def test_scikit_build_core_is_chosen_from_the_checkout(user):
+    sources = miniature(user.folder / "recent", front_end="scikit-build-core")
+    source = f"torch.source={sources['torch']['source']}"
+    hidden = build(user, source, "torch.env.CMAKE_DISABLE_FIND_PACKAGE_MPI=1", code=1)
+    assert "stopped before the compile: MPI" in hidden.stderr
+    assert not list(user.workspace.glob("src/torch/build/**/*.cpp.o"))
+
+    build(user, source)
+    assert "scikit-build-core" in next(user.current.glob("env/lib/*/site-packages/torch-*/WHEEL")).read_text()
+    assert "PYTHON_SIX_SOURCE_DIR:PATH" in (user.workspace / "src/torch/build/CMakeCache.txt").read_text()
+    shutil.rmtree(user.folder / "recent")

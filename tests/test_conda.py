@@ -1,0 +1,75 @@
+"""The layouts that start from a user's environment, and the ways of finding a conda."""
+
+import os
+
+import pytest
+from support import SYSTEM_PATH, mamba, mapped, miniature, run, tool, write
+
+from hpctorch.host import conda, prefixes
+from hpctorch.host.executor import Executor, Log
+
+
+def snapshot(prefix):
+    return {path: path.lstat().st_mtime_ns for path in prefix.rglob("*") if not path.is_dir()}
+
+
+@pytest.fixture
+def existing(user):
+    prefix = user.home / ".conda/envs/mine"
+    mamba("create", "--prefix", prefix, "--channel", "conda-forge", "python=3.11", "pip", "numpy", "openblas")
+    return prefix
+
+
+def site_for(user, **conda):
+    return user.profile(conda=conda, torch=miniature(user.folder / "sources")["torch"], torchvision=False)
+
+
+def test_a_clone_keeps_pips_packages_and_loses_condas_mpi(user, existing):
+    mamba("install", "--prefix", existing, "--channel", "conda-forge", "openmpi=4.1.5=h*")
+    user.run(existing / "bin/python", "-m", "pip", "install", "tabulate")
+    before = snapshot(existing)
+    site = site_for(user, env="mine")
+
+    refused = user.hpctorch("build", "--site", site, "--set", "conda.in_place=true", code=1)
+    assert "has conda's openmpi" in refused.stderr
+
+    assert "removing conda's openmpi" in user.hpctorch("build", "--site", site).stderr
+    assert user.python(mapped("libmpi.so")).startswith("/usr/lib/")
+    assert user.python("import shutil; print(shutil.which('mpirun'))") == "/usr/bin/mpirun"
+    assert user.python("import tabulate; print(tabulate.__file__)").startswith(str(user.current))
+    assert str(user.current) in (user.current / "env/bin/tabulate").read_text()
+    assert snapshot(existing) == before
+
+
+def test_in_place_installs_into_the_environment_with_a_micromamba_of_its_own(user, existing):
+    user.env["PATH"] = SYSTEM_PATH
+    site = site_for(user, env=str(existing), in_place=True)
+    assert "installing micromamba" in user.hpctorch("build", "--site", site).stderr
+    assert run(existing / "bin/python", "-c", "import torch; print(torch.__version__)").stdout == "2.6.0\n"
+    assert user.python("import sys; print(sys.prefix)") == str(existing)
+    assert not {"cmake", "ccache"} & {record.name for record in prefixes.records(existing)}
+    assert "nothing to do" in user.hpctorch("build", "--site", site).stdout
+    assert sorted(os.listdir(user.home / ".conda")) == ["envs"]
+
+
+@pytest.mark.parametrize("name", ["base", "{root}"])
+def test_base_is_refused(user, name):
+    root = tool("conda", "conda", "mamba", "python=3.11")
+    site = site_for(user, root=str(root), env=name.format(root=root), in_place=True)
+    assert "is a base environment" in user.hpctorch("build", "--site", site, code=2).stderr
+
+
+@pytest.mark.parametrize("program", ["conda", "mamba"])
+def test_a_sites_conda_or_mamba_writes_neither_to_base_nor_to_home(user, program):
+    root = tool("conda", "conda", "mamba", "python=3.11")
+    write(user.home / ".condarc", "channels: [a-channel-that-must-not-be-used]\n")
+    before = {path for path in snapshot(root) if path.suffix != ".pyc"}
+    executor = Executor(user.env, Log(user.folder / "log"))
+    manager = conda.Conda(str(root / "bin" / program), executor, ["conda-forge"], user.cache / program)
+    manager.create(user.folder / "first", ["tzdata"])
+    manager.install(user.folder / "first", ["ca-certificates"])
+    manager.clone(user.folder / "first", user.folder / "second", offline=True)
+    manager.drop(user.folder / "second", ["tzdata"])
+    assert [record.name for record in prefixes.records(user.folder / "second")] == ["ca-certificates"]
+    assert os.listdir(user.home) == [".condarc"]
+    assert {path for path in snapshot(root) if path.suffix != ".pyc"} == before

@@ -1,0 +1,80 @@
+import multiprocessing
+import os
+from dataclasses import replace
+
+import pytest
+from support import is_running, run, wait_for, write
+
+from hpctorch.errors import BuildError, CommandFailed, WorkspaceBusy
+from hpctorch.host import elf, files, prefixes
+from hpctorch.host.executor import Executor, Log
+from hpctorch.host.lock import Lock, Owner
+
+
+def test_a_process_gets_exactly_the_given_environment():
+    assert Executor({"ONLY": "a\nb"}).output("/usr/bin/env") == "ONLY=a\nb\n"
+
+
+def test_any_output_reaches_the_log(tmp_path):
+    log = Log(tmp_path / "log")
+    Executor(log=log).run(
+        ["sh", "-c", r"printf 'half \377'; head -c 300000 /dev/zero | tr '\0' x >&2; read _; printf end"]
+    )
+    assert log.path.read_text().endswith("half \ufffd" + "x" * 300000 + "end\n")
+
+
+def test_a_timeout_ends_children_in_other_process_groups(tmp_path):
+    script = f"set -m; sleep 100 & echo $! >{tmp_path}/pid; wait"
+    with pytest.raises(CommandFailed):
+        Executor(log=Log(tmp_path / "log")).run(["bash", "-c", script], timeout=0.5)
+    wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())), 5)
+
+
+def contend(folder, barrier, wins):
+    barrier.wait()
+    try:
+        Lock(folder).acquire(Owner(f"run-{os.getpid()}"))
+        wins.put(os.getpid())
+    except WorkspaceBusy:
+        wins.put(None)
+    barrier.wait()
+
+
+def test_of_many_that_find_a_dead_owner_one_wins(tmp_path):
+    Lock(tmp_path).acquire(replace(Owner("dead"), born="0"))
+    barrier, wins = multiprocessing.Barrier(8), multiprocessing.Queue()
+    processes = [multiprocessing.Process(target=contend, args=(tmp_path, barrier, wins)) for _ in range(8)]
+    for process in processes:
+        process.start()
+    assert len({wins.get(timeout=60) for _ in processes} - {None}) == 1
+    for process in processes:
+        process.join()
+
+
+def test_an_owner_on_another_host_is_not_presumed_dead(tmp_path):
+    Lock(tmp_path).acquire(replace(Owner("far"), host="login2", pid=1))
+    with pytest.raises(WorkspaceBusy, match=r"on login2.*delete"):
+        Lock(tmp_path).acquire(Owner("near"))
+
+
+def test_a_record_from_a_newer_release_is_refused(tmp_path):
+    with pytest.raises(BuildError, match="newer hpctorch"):
+        files.read_record(write(tmp_path / "record.json", '{"format": 2}'))
+
+
+def runtime(path, version):
+    script = write(path.with_suffix(".map"), f"GLIBCXX_3.4.9 {{}}; GLIBCXX_{version} {{}};")
+    run("gcc", "-shared", "-xc", "/dev/null", f"-Wl,--version-script={script}", "-o", path)
+    return path
+
+
+@pytest.mark.parametrize(("compilers", "result"), [("3.4.28", 29), ("3.4.29", 29), ("3.4.30", 30)])
+def test_libstdcxx_is_replaced_only_by_a_newer_one_and_never_through_a_link(tmp_path, compilers, result):
+    cached = runtime(tmp_path / "cached.so", "3.4.29")
+    (tmp_path / "lib").mkdir()
+    os.link(cached, tmp_path / "lib/libstdc++.so.6.0.29")
+    (tmp_path / "lib/libstdc++.so.6").symlink_to("libstdc++.so.6.0.29")
+    said = prefixes.patch_libstdcxx(tmp_path, runtime(tmp_path / "libstdc++.so.6.0.29", compilers))
+    assert bool(said) == (result == 30)
+    assert elf.newest_version(tmp_path / "lib/libstdc++.so.6", "GLIBCXX") == (3, 4, result)
+    assert elf.newest_version(cached, "GLIBCXX") == (3, 4, 29)

@@ -1,0 +1,167 @@
+from dataclasses import replace
+
+import pytest
+from support import write
+
+from hpctorch.diagnose import configured
+from hpctorch.diagnose.finding import faults
+from hpctorch.errors import UsageError
+from hpctorch.host.allowance import allowance
+from hpctorch.plan import batch, versions
+from hpctorch.plan.build import make_plan
+from hpctorch.plan.facts import Allowance, Checkout, Facts, Toolchain
+from hpctorch.site.load import load
+from hpctorch.text import redact
+
+TOOLCHAIN = Toolchain("/mpi/bin/mpicc", "/mpi/bin/mpicxx", "/gcc/bin/g++", "abc")
+CUDA = ["cuda.arch=[8.0, 9.0]", "cuda.home=/cuda"]
+GB = 2**30
+
+
+def plan(*settings, toolchain=TOOLCHAIN, **facts):
+    return make_plan(load("local", settings, {}).site({}, {}), Facts(toolchain, **facts))
+
+
+def checkout(version):
+    return {"torch": Checkout("id", "1234567890", version, "setuptools", True, ["sympy==1.13.1", "cmake"])}
+
+
+@pytest.mark.parametrize(
+    ("torch", "vision"),
+    [
+        ("1.12.1", "0.13.1"),
+        ("1.13.1", "0.14.1"),
+        ("2.0.0", "0.15.1"),
+        ("2.0.1", "0.15.2"),
+        ("2.7.1", "0.22.1"),
+        ("2.10", "0.25.0"),
+        ("2.14.1", "0.29.1"),
+        ("2.16.0", "0.29.2"),
+    ],
+)
+def test_torchvision_goes_with_torch(torch, vision):
+    assert plan(f"torch.version={torch}").packages["torchvision"].source.ref == f"v{vision}"
+
+
+def test_the_version_comes_from_the_tag_or_the_sources():
+    assert plan("torch.ref=v1.13.1", checkouts=checkout("1.13.0a0")).torch.version == "1.13.1"
+    fork = plan("torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
+    assert (fork.torch.version, fork.packages["torchvision"].version) == ("1.12.0+git1234567", "0.13.0")
+    with pytest.raises(UsageError, match=r"is 1.13.1, but these sources are torch 1.12"):
+        plan("torch.version=1.13.1", "torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
+    with pytest.raises(UsageError, match="too old"):
+        versions.release("1.11.0")
+
+
+def test_packages_follow_the_release_and_the_checkout():
+    old = plan("torch.version=1.13.1", "conda.packages=[cmake=3.21, pillow=9]", checkouts=checkout("1.13.0a0")).install
+    assert {"python=3.10", "setuptools<70", "numpy<2", "openblas", "pillow=9"} <= set(old.conda)
+    assert "cmake=3.21" in old.tools
+    assert "sympy==1.13.1" in old.pip
+    assert not {"cmake", "cmake<4", "pillow"} & {*old.tools, *old.conda, *old.pip}
+    assert {"setuptools", "numpy"} <= set(plan("torch.version=2.16.0").install.conda)
+    assert "openblas" not in plan("torch.env.BLAS=FlexiBLAS").install.conda
+
+
+def test_a_cpu_build_turns_every_gpu_feature_off():
+    made = plan()
+    assert {made.torch.variables[f"USE_{name}"] for name in ("CUDA", "ROCM", "XPU", "CUDNN", "NCCL", "MAGMA")} == {"0"}
+    assert made.packages["torchvision"].variables["FORCE_CUDA"] == "0"
+
+
+def test_cuda_variables():
+    toolchain = replace(TOOLCHAIN, library_folders={"/nccl": "lib64"}, inherited={"CMAKE_PREFIX_PATH": "/a:/b"})
+    made = plan(*CUDA, "cuda.nccl=/nccl", "cuda.cudnn=/cudnn", "torchvision.env.FORCE_CUDA=ON", toolchain=toolchain)
+    assert {
+        "USE_CUDA": "1",
+        "USE_CUDNN": "1",
+        "USE_SYSTEM_NCCL": "1",
+        "NCCL_LIB_DIR": "/nccl/lib64",
+        "TORCH_CUDA_ARCH_LIST": "8.0;9.0",
+        "CUDAHOSTCXX": "/gcc/bin/g++",
+        "CMAKE_PREFIX_PATH": f"{made.environment.prefix}:/a:/b",
+    }.items() <= made.torch.variables.items()
+    assert made.packages["torchvision"].variables["FORCE_CUDA"] == "1"
+    assert plan(*CUDA).torch.variables["USE_SYSTEM_NCCL"] == "0"
+    assert plan(*CUDA, "cuda.nccl=false").torch.variables["USE_NCCL"] == "0"
+
+
+def test_rocm_is_hipified_first():
+    made = plan("rocm.arch=gfx90a", "rocm.home=/rocm").torch
+    assert made.configure[0].argv[-1] == "tools/amd_build/build_amd.py"
+    assert [made.variables[name] for name in ("USE_ROCM", "USE_CUDA", "PYTORCH_ROCM_ARCH")] == ["1", "0", "gfx90a"]
+
+
+def test_fingerprints_hold_what_shapes_the_wheel_and_nothing_else():
+    usual = plan()
+    assert plan("slurm.time=5", "paths.tmp=/x", "torch.env.MAX_JOBS=3", allowance=Allowance(9, GB)).id == usual.id
+    assert plan("torch.env.USE_KINETO=0").torch.fingerprint != usual.torch.fingerprint
+    assert plan(toolchain=replace(TOOLCHAIN, identity="other")).torch.fingerprint != usual.torch.fingerprint
+    for setting in ("run_env.A=1", "torchvision.env.A=1"):
+        assert plan(setting).id != usual.id
+        assert plan(setting).torch.fingerprint == usual.torch.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("settings", "cpus", "gigabytes", "jobs"),
+    [
+        ([], 128, 512, "128"),
+        ([], 128, 16, "8"),
+        ([], 4, 1, "1"),
+        (CUDA, 32, 32, "5"),
+        (["torch.env.MAX_JOBS=7"], 2, 2, "7"),
+    ],
+)
+def test_the_job_count_fits_cpus_and_memory(settings, cpus, gigabytes, jobs):
+    variables = plan(*settings, allowance=Allowance(cpus, gigabytes * GB)).torch.variables
+    assert variables["MAX_JOBS"] == variables["CMAKE_BUILD_PARALLEL_LEVEL"] == jobs
+
+
+def test_the_allowance_is_the_least_of_slurm_and_any_cgroup_above(tmp_path):
+    write(tmp_path / "proc/self/cgroup", "0::/job/step\n")
+    write(tmp_path / "sys/fs/cgroup/job/step/memory.max", "max\n")
+    write(tmp_path / "sys/fs/cgroup/job/memory.max", f"{GB}\n")
+    job = {"SLURM_JOB_ID": "1", "SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "256"}
+    assert allowance({**job, "SLURMD_NODENAME": "n1"}, tmp_path) == Allowance(1, 256 * 2**20)
+    assert allowance(job, tmp_path).memory == GB  # a salloc shell on the login node
+
+
+@pytest.mark.parametrize(
+    ("limit", "seconds"),
+    [("90", 5400), ("2:30", 150), ("2:00:00", 7200), ("1-2", 93600), ("1-0:5", 86700), ("0", None)],
+)
+def test_time_limits(limit, seconds):
+    assert batch.seconds_of(limit) == seconds
+
+
+@pytest.mark.parametrize(
+    ("macros", "cache", "wrong"),
+    [
+        ({}, {}, []),
+        ({"USE_CUDNN": "OFF"}, {}, ["cuDNN"]),
+        ({"USE_CUDA": "OFF", "USE_NCCL": "OFF"}, {"USE_NCCL": "ON"}, ["CUDA", "NCCL"]),
+        ({}, {"NCCL_LIBRARIES": "/nccl-other/lib/libnccl.so"}, ["NCCL"]),
+        ({}, {"NCCL_LIBRARIES": None}, ["NCCL"]),
+        ({"LAPACK_INFO": ""}, {}, ["LAPACK"]),
+    ],
+)
+def test_a_dropped_or_displaced_feature_is_a_fault(tmp_path, macros, cache, wrong):
+    macros = {"USE_MPI": "1", "USE_CUDA": "ON", "USE_CUDNN": "1", "USE_NCCL": "1", **macros}
+    cache = {"NCCL_LIBRARIES": "/nccl/lib/libnccl.so", **cache}
+    write(tmp_path / configured.MACROS, "".join(f'  {{"{key}", "{value}"}}, \\\n' for key, value in macros.items()))
+    write(tmp_path / "CMakeCache.txt", "".join(f"{key}:FILEPATH={value}\n" for key, value in cache.items() if value))
+    asked = plan(*CUDA, "cuda.nccl=/nccl", "cuda.cudnn=/cudnn").torch.variables
+    assert [finding.name for finding in faults(list(configured.compare(tmp_path, asked, "")))] == wrong
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:secret@example.org/x.git", "https://***@example.org/x.git"),
+        ("https://secret@example.org/x.git", "https://***@example.org/x.git"),
+        ("https://example.org/x.tgz?private_token=secret&a=1", "https://example.org/x.tgz?private_token=***&a=1"),
+        ("ssh://git@example.org/x.git", "ssh://git@example.org/x.git"),
+    ],
+)
+def test_secrets_in_urls_are_hidden(url, shown):
+    assert redact(url) == shown

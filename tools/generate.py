@@ -1,0 +1,87 @@
+"""Writes the files that come from the profiles, the schema and the data. Usage: generate.py sbatch|docs"""
+
+import sys
+from pathlib import Path
+
+from hpctorch.plan import batch
+from hpctorch.site.load import load
+from hpctorch.site.lookup import SHIPPED
+from hpctorch.site.schema import SCHEMA
+
+ROOT = Path(__file__).resolve().parent.parent
+DEFAULT_SITE = "a100"
+
+
+def wrapper(name, usage):
+    profile = load(str(SHIPPED / f"{name}.yaml"), environ={})
+    body = batch.portable_body(["--site", name])
+    shebang, rest = batch.script(batch.options(profile.site({})), body, missing=profile.missing).split("\n", 1)
+    header = [
+        f"Made by `make sbatch` from sites/{name}.yaml. Its arguments go to `hpctorch build`:",
+        f"  {usage}",
+        "Where compute nodes are offline, first run `hpctorch build --site NAME --until check` on a login node.",
+    ]
+    return "\n".join([shebang, *(f"# {line}" for line in header), rest])
+
+
+def sbatch():
+    names = [path.stem for path in sorted(SHIPPED.glob("*.yaml")) if "slurm" in load(str(path), environ={}).tree]
+    usage = "sbatch [-A ACCOUNT] [-p PARTITION] sbatch/build_torch.sbatch [--site NAME] [--set KEY=VALUE]..."
+    return {
+        "sbatch/build_torch.sbatch": wrapper(DEFAULT_SITE, usage),
+        **{
+            f"sbatch/{name}.sbatch": wrapper(name, f"sbatch [-A ACCOUNT] sbatch/{name}.sbatch [--set KEY=VALUE]...")
+            for name in names
+        },
+    }
+
+
+def kind_of(schema):
+    if "enum" in schema:
+        return ", ".join(
+            f"`{str(choice).lower() if isinstance(choice, bool) else choice}`"
+            for choice in schema["enum"]
+            if choice is not None
+        )
+    if schema.get("format") == "path":
+        return "path"
+    words = {"object": "map", "array": "list", "string": "text", "boolean": "true or false"}
+    return next(word for name, word in words.items() if name in schema["type"])
+
+
+def key_table(rows):
+    lines = [f"| `{key}` | {kind_of(schema)} | {schema['description']} |" for key, schema in rows]
+    return ["| Key | Type | Meaning |", "|---|---|---|", *lines]
+
+
+def reference():
+    def keys_of(name, section):
+        inner = section.get("additionalProperties") or {}
+        named = [(f"{name}.NAME.{key}", schema) for key, schema in inner.get("properties", {}).items()]
+        for key, schema in section.get("properties", {}).items():
+            prefix = "**Required.** " if key in section.get("required", ()) else ""
+            named.append((f"{name}.{key}", {**schema, "description": prefix + schema["description"]}))
+        return named
+
+    sections = {name: keys_of(name, section) for name, section in SCHEMA["properties"].items()}
+    lines = [
+        "# Profile reference",
+        "",
+        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](admins.md) explains how the text is read.",
+        "",
+        *key_table((name, SCHEMA["properties"][name]) for name, keys in sections.items() if not keys),
+    ]
+    for name, keys in sections.items():
+        if keys:
+            lines += ["", f"## `{name}`", "", SCHEMA["properties"][name]["description"], "", *key_table(keys)]
+    return "\n".join(lines) + "\n"
+
+
+def docs():
+    return {"docs/profile.md": reference()}
+
+
+if __name__ == "__main__":
+    for name, text in {"sbatch": sbatch, "docs": docs}[sys.argv[1]]().items():
+        (ROOT / name).write_text(text)
+        print(name)
