@@ -64,6 +64,8 @@ def test_a_sites_conda_or_mamba_writes_neither_to_base_nor_to_home(user, program
     root = tool("conda", "conda", "mamba", "python=3.11")
     write(user.home / ".condarc", "channels: [a-channel-that-must-not-be-used]\n")
     before = {path for path in snapshot(root) if path.suffix != ".pyc"}
+    if "SSL_CERT_FILE" in user.env:  # mamba would trust only its own list
+        user.env["MAMBA_SSL_VERIFY"] = user.env["SSL_CERT_FILE"]
     executor = Executor(user.env, Log(user.folder / "log"))
     manager = conda.Conda(str(root / "bin" / program), executor, ["conda-forge"], user.cache / program)
     manager.create(user.folder / "first", ["tzdata"])

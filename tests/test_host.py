@@ -12,7 +12,7 @@ from hpctorch.host.lock import Lock, Owner
 
 
 def test_a_process_gets_exactly_the_given_environment():
-    assert Executor({"ONLY": "a\nb"}).output("/usr/bin/env") == "ONLY=a\nb\n"
+    assert Executor({"ONLY": "a\nb"}).output("env", "-0").split("\0") == [f"PATH={os.defpath}", "ONLY=a\nb", ""]
 
 
 def test_any_output_reaches_the_log(tmp_path):

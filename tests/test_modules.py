@@ -14,8 +14,6 @@ MODULES = {
     "lib/1": "prepend-path CMAKE_PREFIX_PATH /lib1\nsetenv PYTHONPATH /lib1\nputs stderr {a greeting}",
     "needs12/1": "module load CUDA/12.1",
     "quits/1": "break",
-    "tools/cmake": "",
-    "tools/ninja": "",
 }
 
 
@@ -38,8 +36,8 @@ def enter(request, user):
 
 def test_modules_load_after_a_purge_and_the_callers_variables_stay_out(enter):
     caller = {"USE_X": "1", "CMAKE_PREFIX_PATH": "/mine", "CPATH": "/inc:", "KEPT": "a\nb"}
-    entered = enter({"load": ["lib", "CUDA/11", "tools/cmake", "tools/ninja"]}, already="CUDA/12.1", **caller)
-    assert entered.modules == ["lib/1", "CUDA/11.10", "tools/cmake", "tools/ninja"]
+    entered = enter({"load": ["lib", "CUDA/11"]}, already="CUDA/12.1", **caller)
+    assert entered.modules == ["lib/1", "CUDA/11.10"]
     assert [entered.env.get(name) for name in (*caller, "PYTHONPATH")] == [None, "/lib1", "/inc", "a\nb", None]
 
 

@@ -139,7 +139,7 @@ def test_search_order_and_extending_the_profile_that_is_hidden(tmp_path):
 
 
 def test_each_section_expands_from_its_own_environment(read):
-    profile = read("paths: {workspace: ~/$X, tmp: $LATER}\ncuda: {arch: 8.0, home: /${X}/$$Y}\nsetup: echo $X\n")
+    profile = read("paths: {workspace: ~/$X, tmp: $LATER}\ncuda: {arch: 8.0, home: '/${X}/$$Y'}\nsetup: echo $X\n")
     caller = {"X": "caller", "HOME": "/home/me"}
     site = profile.site(caller, {"X": "module"}, strict=["paths"])
     assert (str(site.paths.workspace), site.paths.tmp) == ("/home/me/caller", "$LATER")

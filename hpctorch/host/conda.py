@@ -82,7 +82,9 @@ class Conda:
         home.mkdir(parents=True, exist_ok=True)
         real_home = Path(executor.env.get("HOME", "/"))
         settings = {"CONDARC": ".condarc", "MAMBARC": ".mambarc", "NETRC": ".netrc"}
+        sites_settings = Path(program).resolve().parent.parent / ".condarc"
         defaults = {
+            **({"MAMBARC": str(sites_settings)} if sites_settings.is_file() else {}),
             **{name: str(real_home / file) for name, file in settings.items() if (real_home / file).is_file()},
             # A node without a network must give up within a minute.
             **{f"{tool}_REMOTE_CONNECT_TIMEOUT_SECS": "8" for tool in ("CONDA", "MAMBA")},

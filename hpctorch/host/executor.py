@@ -122,7 +122,7 @@ class Executor:
         # plumbum merges an `env` into its own, which would bring back what a purge removed.
         with _PLUMBUM_ENVIRONMENT, local.env():
             local.env.clear()
-            local.env.update(self.env)
+            local.env.update({"PATH": os.defpath, **self.env})  # it would make a missing PATH the current folder
             command = local[os.path.abspath(self.which(str(argv[0])) or argv[0])]
             # In a session of its own it has no terminal to prompt on, and all its descendants can be found.
             process: Any = command.popen(

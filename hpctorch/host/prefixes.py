@@ -53,9 +53,9 @@ def copy_changes(source: Path, prefix: Path) -> None:
     tracked = {name for record in records(source) for name in record.files}
     for name in tracked:
         if not os.path.lexists(source / name) and not name.endswith(".pyc"):
-            (prefix / name).unlink(missing_ok=True)
-            if ".dist-info/" in name:
-                files.remove(prefix / (name.partition(".dist-info/")[0] + ".dist-info"))
+            # An empty folder left behind would still pass for a package.
+            gone = [part for part in (Path(name), *Path(name).parents) if not os.path.lexists(source / part)]
+            files.remove(prefix / gone[-1])
     root = source.resolve()
     for info in distributions(source):
         if (info / "RECORD").is_file() and str(info.relative_to(root) / "METADATA") not in tracked:

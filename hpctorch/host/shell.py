@@ -117,6 +117,7 @@ def _module_actions(modules: Modules, init: str) -> list[tuple[str, str]]:
     """Shell code, each with what to say if it fails."""
     # Without a purge, a reload brings back the build variables that the loaded modules had set.
     start = purge_line(modules) or '[ -z "${LOADEDMODULES-}" ] || module reload || true'
+    remember = 'export HPCTORCH_LOADED="${HPCTORCH_LOADED-} ${LOADEDMODULES-}"'
     for folder in modules.use:
         if not os.path.isdir(folder):
             raise BuildError(f"modules.use: there is no folder {folder}")
@@ -124,12 +125,9 @@ def _module_actions(modules: Modules, init: str) -> list[tuple[str, str]]:
         (f". {shlex.quote(init)}; type module >/dev/null", f"{init} did not define the module command"),
         (f'{LOAD_FUNCTION}\n{start}\nexport HPCTORCH_MODULEPATH="${{MODULEPATH-}}"', "the modules could not be purged"),
         *((f"module use {shlex.quote(folder)}", f"module use {folder} failed") for folder in modules.use),
-        *((f"hpctorch_load {shlex.quote(name)}", f"the module {name} could not be loaded") for name in modules.load),
-        # An alias such as Name/default is loaded under another name, which only the module system can tell.
-        (
-            f'for name in {shlex.join(modules.load)}; do case :${{LOADEDMODULES-}}: in *:"$name"[:/.]*) ;; *)'
-            ' if module is-loaded "$name"; then export HPCTORCH_ALIASES="${HPCTORCH_ALIASES-} $name"; fi ;; esac; done',
-            "the loaded modules could not be listed",
+        *(
+            (f"hpctorch_load {shlex.quote(name)} && {remember}", f"the module {name} could not be loaded")
+            for name in modules.load
         ),
     ]
 
@@ -137,25 +135,29 @@ def _module_actions(modules: Modules, init: str) -> list[tuple[str, str]]:
 def _confirm(modules: Modules, left: dict[str, str], output: str) -> list[str]:
     """Both module systems can exit 0 and still drop a module, so go by what is loaded at the end."""
     loaded = [name for name in left.get("LOADEDMODULES", "").split(":") if name]
-    aliases = left.pop("HPCTORCH_ALIASES", "").split()
+    after_each = [listing.split(":") for listing in left.pop("HPCTORCH_LOADED", "").split(" ")[1:]]
     resolved, problems = [], []
-    for wanted in modules.load:
-        fitting = [name for name in loaded if name == wanted or name.startswith((f"{wanted}/", f"{wanted}."))]
-        package = wanted.rpartition("/")[0] or wanted
-        others = [
-            name for name in loaded if re.fullmatch(rf"{re.escape(package)}/\d[^/]*", name) and name not in fitting
-        ]
-        if not fitting and wanted in aliases:
-            resolved.append(wanted)
-        elif not fitting:
-            instead = f": {others[0]} took its place" if others else ""
+    for wanted, then in zip(modules.load, after_each):
+        name = _full_name(wanted, then)
+        package = name.rpartition("/")[0]
+        versions = [other for other in loaded if re.fullmatch(rf"{re.escape(package)}/\d[^/]*", other)]
+        if name not in loaded:
+            instead = f": {versions[-1]} took its place" if versions else ""
             problems.append(f"the module {wanted} is not loaded at the end{instead}")
-        elif others and loaded.index(others[-1]) > loaded.index(fitting[-1]):
-            problems.append(f"the module {wanted} is hidden by {others[-1]}, which a later module loaded")
-        else:
-            resolved.append(fitting[-1])
+        elif name in versions[:-1]:
+            problems.append(f"the module {wanted} is hidden by {versions[-1]}, which a later module loaded")
+        resolved.append(name)
     if problems:
-        raise BuildError(
-            "\n".join([*problems, f"loaded: {' '.join(loaded) or 'nothing'}", last_lines(output)]).rstrip()
-        )
+        listing = f"loaded: {' '.join(loaded) or 'nothing'}"
+        raise BuildError("\n".join([*problems, listing, last_lines(output)]).rstrip())
     return resolved
+
+
+def _full_name(wanted: str, loaded: Sequence[str]) -> str:
+    """What a name, a partial version or an alias such as Name/default turned into when it was loaded."""
+    package, _, version = wanted.rpartition("/")
+    starts = (f"{wanted}/", f"{wanted}.", f"{wanted}-") if version[:1].isdigit() else (f"{wanted}/",)
+    fitting = [name for name in loaded if name == wanted] or [name for name in loaded if name.startswith(starts)]
+    if not fitting and package and not version[:1].isdigit():
+        fitting = [name for name in loaded if name.startswith(f"{package}/")]
+    return fitting[-1] if fitting else wanted

@@ -45,6 +45,8 @@ def parse(content: bytes | str, name: str, folder: Path) -> Node:
         marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
         context = f" ({error.context}, from line {marks[-1]})" if error.context else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if "but got '{'" in str(error.problem):
+            hint = "; inside [ ] or { }, quote text that holds ${name}"
         raise UsageError(f"{name}:{marks[0]}: not valid YAML: {error.problem}{context}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{name}: not UTF-8 text: {error.reason} at byte {error.position}; save it as UTF-8") from None

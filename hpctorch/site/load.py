@@ -106,8 +106,11 @@ def _setting(root: Node, key: str, text: str, cwd: Path) -> Node:
         if not isinstance(node.value, list):
             raise UsageError(f"--set {key}=: only a list can be appended to")
         node = replace(node, value=[*(present.value if isinstance(present.value, list) else []), *node.value])
-    if node.value is None and target and depth < len(names):
-        return Node({}, origin, cwd)  # removing what is not there must not create its section
+    if node.value is None and depth < len(names):
+        # Removing what is not there must not create its section. A misspelt key is left for the schema to name.
+        if target:
+            return Node({}, origin, cwd)
+        node = replace(node, value="")
     for name in reversed(names):
         node = Node({name: node}, origin, cwd)
     return node
