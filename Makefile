@@ -2,7 +2,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO ?= $(HOME)/.cache/hpctorch-demo
 
-.PHONY: setup test lint sbatch docs demo
+.PHONY: setup test lint sbatch docs bench demo
 
 setup: $(VENV)/installed
 
@@ -22,6 +22,9 @@ lint: setup
 
 sbatch docs: setup
 	$(BIN)/python tools/generate.py $@
+
+bench: setup
+	$(BIN)/python tools/bench_explain.py
 
 demo: setup
 	tools/demo '$(DEMO)'

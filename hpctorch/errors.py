@@ -23,6 +23,10 @@ class CommandFailed(BuildError):
     """A program failed; its output is in the log."""
 
 
+class Diagnosed(BuildError):
+    """A failure whose message already has its cause and its fix."""
+
+
 class WorkspaceBusy(HpctorchError):
     """Another build holds the workspace."""
 

@@ -6,7 +6,7 @@ import pytest
 from support import is_running, run, wait_for, write
 
 from hpctorch.errors import BuildError, CommandFailed, WorkspaceBusy
-from hpctorch.host import elf, files, prefixes
+from hpctorch.host import elf, files, runtimes
 from hpctorch.host.executor import Executor, Log
 from hpctorch.host.lock import Lock, Owner
 
@@ -74,7 +74,8 @@ def test_libstdcxx_is_replaced_only_by_a_newer_one_and_never_through_a_link(tmp_
     (tmp_path / "lib").mkdir()
     os.link(cached, tmp_path / "lib/libstdc++.so.6.0.29")
     (tmp_path / "lib/libstdc++.so.6").symlink_to("libstdc++.so.6.0.29")
-    said = prefixes.patch_libstdcxx(tmp_path, runtime(tmp_path / "libstdc++.so.6.0.29", compilers))
-    assert bool(said) == (result == 30)
+    runtime(tmp_path / "libstdc++.so.6", compilers)
+    compiler = write(tmp_path / "g++", f'#!/bin/sh\nexec g++ -B{tmp_path} "$@"\n', 0o755)
+    assert bool(runtimes.repair(Executor(), compiler, tmp_path)) == (result == 30)
     assert elf.newest_version(tmp_path / "lib/libstdc++.so.6", "GLIBCXX") == (3, 4, result)
     assert elf.newest_version(cached, "GLIBCXX") == (3, 4, 29)

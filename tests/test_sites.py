@@ -6,8 +6,8 @@ from support import HPCTORCH, ROOT, User, mapped, miniature, other_open_mpi, run
 from hpctorch.host import elf
 from hpctorch.site.load import load
 
-# GCC 12 needs a newer libstdc++ than this.
-OLD_RUNTIME = ["conda.python=3.10", "conda.packages=[libstdcxx-ng=11.2.0]"]
+# GCC 12 needs a newer libstdc++ than this. Newer builds of the others would bring one.
+OLD_RUNTIME = ["conda.python=3.10.4", "conda.packages=[libstdcxx-ng=11.2.0, numpy=1.22.3, lerc<4]"]
 PROOF = "print(__import__('torch')._C.library.ask_site())"
 
 
@@ -41,7 +41,7 @@ def sets(user, *settings):
 
 
 def assert_it_runs_on_the_sites_own(user, said):
-    assert "replaced the environment's libstdc++ (GLIBCXX_3.4.29)" in said
+    assert "libstdc++.so.6.0.29 lacks GLIBCXX_3.4.30" in said
     assert elf.newest_version(user.current / "env/lib/libstdc++.so.6.0.29", "GLIBCXX") == (3, 4, 29)
     assert user.python(mapped("libstdc++")).startswith(str(user.current))
     assert user.python(mapped("libmpi.so")).startswith(str(other_open_mpi()))

@@ -118,7 +118,9 @@ def test_requeues_are_bounded(user, gate):
 
 def test_a_node_without_a_network_needs_the_login_node_first(user):
     # The job gets a network namespace that has nothing but loopback, so mpirun must do without Slurm.
-    isolate = 'ip link set lo up && ip addr add 127.0.0.2/8 dev lo && OMPI_MCA_ras=^slurm OMPI_MCA_plm=isolated exec "$@"'
+    isolate = (
+        'ip link set lo up && ip addr add 127.0.0.2/8 dev lo && OMPI_MCA_ras=^slurm OMPI_MCA_plm=isolated exec "$@"'
+    )
     offline = write(
         user.folder / "offline", f'#!/bin/sh\nexec unshare -rn sh -c {shlex.quote(isolate)} - {HPCTORCH} "$@"\n', 0o755
     )

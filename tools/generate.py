@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from hpctorch.data import table
 from hpctorch.plan import batch
 from hpctorch.site.load import load
 from hpctorch.site.lookup import SHIPPED
@@ -67,7 +68,7 @@ def reference():
     lines = [
         "# Profile reference",
         "",
-        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](admins.md) explains how the text is read.",
+        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](admins.md) has the rules.",
         "",
         *key_table((name, SCHEMA["properties"][name]) for name, keys in sections.items() if not keys),
     ]
@@ -77,8 +78,24 @@ def reference():
     return "\n".join(lines) + "\n"
 
 
+def troubleshooting():
+    lines = [
+        "# Troubleshooting",
+        "",
+        "Made by `make docs` from `hpctorch/data/failures.yaml`, the rules of [`explain`](diagnosis.md#explain).",
+        "Keys such as `cuda.arch` are those of a [profile](profile.md). Causes and fixes are model-labelled.",
+    ]
+    for section, rows in table("failures").items():
+        lines += ["", f"## {section}"]
+        for row in rows:
+            example = ["```text", row["example"].strip(), "```"]
+            prose = [row["cause"], "", f"**Fix.** {row['fix']}", "", f"Source: {row['source']}"]
+            lines += ["", f"### {row['name']}", "", *example, "", *prose]
+    return "\n".join(lines) + "\n"
+
+
 def docs():
-    return {"docs/profile.md": reference()}
+    return {"docs/profile.md": reference(), "docs/troubleshooting.md": troubleshooting()}
 
 
 if __name__ == "__main__":

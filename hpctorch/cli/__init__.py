@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from types import FrameType
 
 from hpctorch import __version__
-from hpctorch.cli import build, site, workspace
+from hpctorch.cli import build, diagnose, site, workspace
 from hpctorch.errors import HpctorchError, Interrupted
 from hpctorch.text import redact
 
-COMMAND_MODULES = (build, workspace, site)
+COMMAND_MODULES = (build, workspace, diagnose, site)
 
 
 def make_parser() -> argparse.ArgumentParser:

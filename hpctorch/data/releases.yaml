@@ -37,16 +37,28 @@ torchvision_exceptions:
 # Only --dry-run goes by this; a build reads the checkout.
 scikit_build_core: ">=2.14"
 
+# Breaking one is a fault, unless the row gives another level or the variable `unless` is set.
 limits:
   - {torch: "<2.2", package: setuptools, allowed: "<70", source: "torch/utils/cpp_extension.py of 1.13",
      reason: "its extension builder imports packaging from pkg_resources"}
-  - {torch: "<2.10", package: setuptools, allowed: "<80", source: "Spack py_torch",
+  - {torch: "<2.10", package: setuptools, allowed: "<80", level: warning, source: "Spack py_torch",
      reason: "setuptools 80 dropped the setup.py commands that it calls"}
   - {torch: "<2.13", package: setuptools, allowed: "<82", source: "https://github.com/pytorch/vision/issues/9380",
      reason: "setuptools 82 has no pkg_resources, which torchvision's setup.py imports"}
   - {torch: "<2.3", package: numpy, allowed: "<2", source: "Spack py_torch",
      reason: "it is written for the C interface of NumPy 1"}
-  - {torch: "<2.8", package: cmake, allowed: "<4", source: "https://github.com/pytorch/pytorch/issues/150149",
+  - {torch: "<2.8", package: cmake, allowed: "<4", unless: CMAKE_POLICY_VERSION_MINIMUM,
+     source: "https://github.com/pytorch/pytorch/issues/150149",
      reason: "CMake 4 refuses the minimum versions that its submodules declare"}
   - {torch: "<2.3", package: mkl-devel, allowed: "<2024.1", source: "https://github.com/pytorch/pytorch/issues/123097",
      reason: "MKL 2024.1 no longer has iJIT_NotifyEvent"}
+  - {torch: "<2", package: cuda, allowed: "<12", source: "RELEASE.md of pytorch/pytorch",
+     reason: "it uses interfaces that CUDA 12 removed"}
+  - {torch: "<2.8", package: cuda, allowed: "<13", source: "RELEASE.md of pytorch/pytorch",
+     reason: "it uses interfaces that CUDA 13 removed"}
+  - {torch: "<2.4", package: cuda, allowed: "<12.4", level: warning, source: "Spack py_torch",
+     reason: "it is reported not to compile with later ones"}
+  - {torch: "<2.3", package: cudnn, allowed: "<9", source: "Spack py_torch",
+     reason: "it uses interfaces that cuDNN 9 removed"}
+  - {torch: "<2", package: gcc, allowed: "<12", level: warning, source: "Spack py_torch",
+     reason: "its Gloo and FBGEMM need patches for GCC 12"}

@@ -72,13 +72,13 @@ class Executor:
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.env.get("PATH", os.defpath))
 
-    def ask(self, *argv: str | Path, cwd: Path | str = "/", timeout: float | None = 120) -> Answer:
+    def ask(self, *argv: str | Path, cwd: Path | str = "/", timeout: float | None = 120, feed: bytes = b"") -> Answer:
         """Run a short command. A missing program or a timeout is an answer too, with the code a shell would give."""
         if not self.which(str(argv[0])):
             return Answer(127, "", f"{argv[0]}: command not found\n")
-        with self._started(argv, cwd, stderr=subprocess.PIPE) as process:
+        with self._started(argv, cwd, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             try:
-                out, err = process.communicate(timeout=timeout)
+                out, err = process.communicate(feed, timeout)
                 code = process.returncode
             except subprocess.TimeoutExpired as expired:
                 out, code = expired.stdout or b"", TIMED_OUT

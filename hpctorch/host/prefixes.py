@@ -12,8 +12,6 @@ from pathlib import Path
 
 from hpctorch.host import elf, files
 
-LIBSTDCXX = "libstdc++.so.6"
-
 
 @dataclass(frozen=True)
 class Record:
@@ -75,27 +73,3 @@ def _copy(original: Path, copy: Path, old: bytes, new: bytes, *, is_script: bool
         shutil.copy2(original, fresh)
         if is_script and not elf.is_elf(original):
             fresh.write_bytes(original.read_bytes().replace(old, new))
-
-
-def replace_library(prefix: Path, name: str, library: Path) -> None:
-    """Make the environment's Python load a copy of `library` under this name."""
-    copy = prefix / "lib" / f"hpctorch-{library.name}"
-    with files.replacing(copy) as fresh:
-        shutil.copy(library, fresh)
-    files.point(prefix / "lib" / name, copy.name)
-
-
-def patch_libstdcxx(prefix: Path, compilers: Path | None) -> str:
-    """Python's RPATH makes the environment's copy win, so it must be as new as the compiler's. Says what it did."""
-    present = prefix / "lib" / LIBSTDCXX
-    if compilers is None:
-        return ""
-    if not present.exists():
-        replace_library(prefix, LIBSTDCXX, compilers)
-        return "the environment has no libstdc++, so it was given the compiler's"
-    had, needed = (elf.newest_version(path, "GLIBCXX") for path in (present, compilers))
-    if had >= needed:
-        return ""
-    replace_library(prefix, LIBSTDCXX, compilers)
-    old, new = (".".join(map(str, version)) for version in (had, needed))
-    return f"replaced the environment's libstdc++ (GLIBCXX_{old}) with the compiler's (GLIBCXX_{new})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,17 @@ def submit(script: Path, arguments: Sequence[str], cwd: str) -> str:
     if not answer.ok:
         raise BuildError(f"sbatch refused the job; change the profile's slurm section:\n{last_lines(answer.text)}")
     return answer.out.split()[-1]
+
+
+def try_request(arguments: Sequence[str]) -> Answer:
+    return _ask("sbatch", "--test-only", *arguments, "--wrap=true", cwd=os.getcwd())
+
+
+def time_limits(partitions: str) -> dict[str, str]:
+    """By name, for a comma-separated list."""
+    listing = _ask("scontrol", "--oneliner", "show", "partition").out
+    found = dict(re.findall(r"^PartitionName=(\S+) .*?\bMaxTime=(\S+)", listing, re.MULTILINE))
+    return {name: found[name] for name in partitions.split(",") if name in found}
 
 
 def state(job: str) -> JobState:

@@ -60,12 +60,6 @@ def real_compiler(executor: Executor, wrapper: str, language: str) -> str:
     return (named and executor.which(named[1])) or wrapper
 
 
-def runtime_library(executor: Executor, compiler: str, name: str) -> Path | None:
-    """The copy that this compiler links against."""
-    path = Path(executor.ask(compiler, f"-print-file-name={name}").out.strip())
-    return path.resolve() if path.is_absolute() and path.exists() else None
-
-
 def _wrapper(executor: Executor, key: str, name: str) -> str:
     found = executor.which(name)
     if not found:

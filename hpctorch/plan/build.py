@@ -65,7 +65,8 @@ def pip(prefix: str | Path, *arguments: str | Path) -> list[str]:
 
 def make_plan(site: Site, facts: Facts) -> Plan:
     layout = Layout(site.paths.workspace)
-    source, version = _resolve(site.torch, facts, table("releases")["default"])
+    resolved = versions.sources_of(site, facts.checkouts)
+    source, version = resolved["torch"]
     environment = facts.environment or Environment(
         prefix=site.conda.env if site.conda.in_place else str(layout.environment),
         python=site.conda.python or versions.release(version)["python"][1],
@@ -74,7 +75,7 @@ def make_plan(site: Site, facts: Facts) -> Plan:
     settings = variables.torch_variables(site, facts.toolchain, environment, version)
     packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, "")}
     if site.torchvision:
-        source, own_version = _resolve(site.torchvision, facts, versions.torchvision_for(version))
+        source, own_version = resolved["torchvision"]
         settings = variables.torchvision_variables(site, facts.toolchain, environment, own_version, version)
         packages["torchvision"] = _package(
             site, site.torchvision, facts, environment, source, own_version, settings, packages["torch"].fingerprint
@@ -90,11 +91,6 @@ def make_plan(site: Site, facts: Facts) -> Plan:
 
 def _setup_inputs(site: Site) -> dict[str, str]:
     return {name: value for name, value in site.inputs.items() if any(name in line for line in site.setup)}
-
-
-def _resolve(package: Package, facts: Facts, usual_version: str) -> tuple[versions.Source, str]:
-    source = versions.source_of(package, usual_version)
-    return source, versions.version_of(package, source, facts.checkouts.get(package.name), usual_version)
 
 
 def _package(

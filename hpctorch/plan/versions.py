@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from packaging.version import Version
 from hpctorch.data import table
 from hpctorch.errors import UsageError
 from hpctorch.plan.facts import Checkout
-from hpctorch.site.model import Package
+from hpctorch.site.model import Package, Site
 from hpctorch.site.schema import is_url
 
 _RELEASE_TAG = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
@@ -98,3 +99,13 @@ def version_of(package: Package, source: Source, checkout: Checkout | None, usua
     base = Version(checkout.version).base_version
     is_release = checkout.version == base or not checkout.commit
     return base if is_release else f"{base}+git{checkout.commit[:7]}"
+
+
+def sources_of(site: Site, checkouts: Mapping[str, Checkout]) -> dict[str, tuple[Source, str]]:
+    """Each package's source and version. torchvision's follow from torch's."""
+    resolved: dict[str, tuple[Source, str]] = {}
+    for package in site.packages:
+        usual = torchvision_for(resolved["torch"][1]) if resolved else table("releases")["default"]
+        source = source_of(package, usual)
+        resolved[package.name] = source, version_of(package, source, checkouts.get(package.name), usual)
+    return resolved

@@ -60,6 +60,11 @@ class Package:
 
 
 @dataclass(frozen=True)
+class Checking:
+    skip: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Paths:
     workspace: Path
     cache: Path
@@ -83,6 +88,7 @@ class Site:
     paths: Paths
     slurm: Mapping[str, str] | None
     run_env: Mapping[str, str]
+    check: Checking
 
     @property
     def packages(self) -> list[Package]:

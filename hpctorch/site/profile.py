@@ -13,7 +13,7 @@ from typing import Any
 from hpctorch.errors import UsageError
 from hpctorch.site import schema
 from hpctorch.site.expand import Unset, escape, expand, references
-from hpctorch.site.model import Compilers, Conda, Gpu, Modules, Mpi, Package, Paths, Site
+from hpctorch.site.model import Checking, Compilers, Conda, Gpu, Modules, Mpi, Package, Paths, Site
 
 FROM_CALLER = ("modules", "slurm", "paths")
 NOT_EXPANDED = ("description", "setup", "paths.tmp")
@@ -132,6 +132,7 @@ class Profile:
             ),
             slurm=tree.get("slurm"),
             run_env=tree.get("run_env", {}),
+            check=Checking(**tree.get("check", {})),
         )
 
     def _check(self, site: Site, *, final: bool) -> None:

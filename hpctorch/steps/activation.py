@@ -99,6 +99,9 @@ def _environment(build: Build) -> list[str]:
         "HPCTORCH_BUILD": str(build.plan.folder),
         **{name: value for name, value in build.plan.torch.variables.items() if name in for_extensions},
     }
+    # A compiler that names itself is GCC.
+    if any(prefix.glob("lib/libmkl_rt.so*")) and toolchain.real_cxx != toolchain.cxx:
+        variables["MKL_THREADING_LAYER"] = "GNU"  # NumPy's MKL would load a second OpenMP beside torch's
     return [
         "unset PYTHONHOME",
         *_prepend("PATH", programs),

@@ -7,7 +7,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from hpctorch.errors import BuildError, HpctorchError, UsageError
+from hpctorch.diagnose import logs
+from hpctorch.diagnose.finding import FAULT, Finding, faults
+from hpctorch.errors import BuildError, Diagnosed, HpctorchError, UsageError
 from hpctorch.host import slurm
 from hpctorch.host.lock import Owner
 from hpctorch.plan import batch
@@ -49,7 +51,7 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
         display.say(f"{holder} is already building this")
         return _await(Run(workspace.layout, holder.run), holder.job, display, detach=detach, seen=0)
 
-    context = Build(request, submits=submits)
+    context = _enter(request, submits=submits)
     context.run = run
     early = [step for step in loop.steps_of(context) if step.downloads]
     if (
@@ -70,6 +72,33 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     return _await(run, job, display, detach=detach, seen=seen)
 
 
+def check(request: Request, display: Display, *, here: bool = False) -> list[Finding]:
+    """Everything that was found, and whatever kept the checks from running."""
+    submits = will_submit(request, here=here)
+    request.profile.require_inputs(for_slurm=submits)
+    findings: list[Finding] = []
+    try:
+        context = _enter(request, submits=submits)
+        context.run, findings = Run(context.layout, "", display), context.findings
+        job = os.environ["SLURM_JOB_ID"] if slurm.in_allocation(os.environ) else ""
+        with _holding(context, Owner(context.run.name, job=job)):
+            _succeed(context, _work(context))
+    except BuildError as error:
+        if not faults(findings):
+            summary, _, detail = str(error).partition("\n")
+            findings.append(Finding("preparation", FAULT, summary, detail))
+    return findings
+
+
+def _enter(request: Request, *, submits: bool) -> Build:
+    try:
+        return Build(request, submits=submits)
+    except BuildError as error:
+        if known := logs.known_cause(str(error)):
+            raise Diagnosed(f"{error}\n{known.summary}\nfix: {known.fix}") from None
+        raise
+
+
 def run_job(frozen: Path, display: Display) -> str:
     """The inside of a job that `build` submitted."""
     request = submit.thaw(frozen)
@@ -77,7 +106,7 @@ def run_job(frozen: Path, display: Display) -> str:
     run = Run(workspace.layout, frozen.parent.name, display)
     owner = Owner(run.name, _identity(request), run.job or os.environ["SLURM_JOB_ID"], is_batch=True)
     try:
-        context = Build(request, submits=False)
+        context = _enter(request, submits=False)
     except HpctorchError as error:
         run.end(FAILED, f"on {owner.host}: {error}", error.exit_code)
         raise

@@ -1,15 +1,14 @@
-"""Find out in seconds whether the build can work."""
+"""Find out in seconds whether the build can work, and repair what is hpctorch's own."""
 
 from __future__ import annotations
 
+import tempfile
 from pathlib import Path
 
-from hpctorch.errors import BuildError
+from hpctorch.diagnose.finding import NOTE, WARNING, Finding, faults
+from hpctorch.errors import Diagnosed
+from hpctorch.host import files, runtimes
 from hpctorch.steps.context import Step
-from hpctorch.steps.environment import fit_runtimes
-from hpctorch.text import last_lines
-
-PROGRAM = "#include <mpi.h>\nint main(int n, char **words) { MPI_Init(&n, &words); return MPI_Finalize(); }\n"
 
 
 class Check(Step):
@@ -23,10 +22,42 @@ class Check(Step):
 
     def run(self) -> None:
         build = self.build
-        for repair in fit_runtimes(build, Path(build.plan.environment.prefix)):
-            build.run.say(repair)
-        (build.tmp / "probe.c").write_text(PROGRAM)
-        for wrapper in (build.toolchain.cc, build.toolchain.cxx):
-            answer = build.executor.ask(wrapper, "probe.c", "-o", "probe", cwd=build.tmp)
-            if not answer.ok:
-                raise BuildError(f"{wrapper} cannot build an MPI program:\n{last_lines(answer.text)}")
+        findings = build.findings
+        findings += [*self._repairs(), *self._checks()]
+        build.run.log.write("".join(f"{finding}\n" for finding in findings))
+        for finding in findings:
+            if finding.level in (NOTE, WARNING) and not build.request.only_checks:
+                build.run.say(str(finding))
+        if found := faults(findings):
+            skip = f"If a check is wrong about this site, skip it: --set check.skip+={found[0].name}"
+            raise Diagnosed("\n".join([f"{len(found)} problem(s) would stop this build", *map(str, found), skip]))
+
+    def _repairs(self) -> list[Finding]:
+        build = self.build
+        if build.site.conda.in_place:
+            return []
+        done = runtimes.repair(build.executor, build.toolchain.cxx, Path(build.plan.environment.prefix))
+        return [Finding("runtime", NOTE, repair) for repair in done]
+
+    def _checks(self) -> list[Finding]:
+        from hpctorch.diagnose.checks import run_checks  # slow to load
+        from hpctorch.diagnose.checks.subject import Subject
+
+        build, plan = self.build, self.build.plan
+        # In the workspace, so that a full TMPDIR is one finding and not twenty, and every node sees the programs.
+        with tempfile.TemporaryDirectory(prefix="check-", dir=build.layout.state) as scratch:
+            tmp = build.tmp_parent()
+            return run_checks(
+                Subject(
+                    site=build.site,
+                    plan=plan,
+                    toolchain=build.toolchain,
+                    checkouts=build.facts.checkouts,
+                    allowance=build.allowance,
+                    executor=build.compiling(plan.torch).with_env({"TMPDIR": scratch}),
+                    scratch=Path(scratch),
+                    tmp=tmp if tmp and tmp.is_dir() else None,
+                    source_files=len(files.read_record(build.layout.inventory("torch"))["files"]),
+                    on_login_node=build.submits,
+                )
+            )

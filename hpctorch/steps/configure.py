@@ -9,7 +9,7 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.diagnose import configured
 from hpctorch.diagnose.finding import faults
-from hpctorch.errors import BuildError, CommandFailed
+from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import files
 from hpctorch.plan.build import PackagePlan, fingerprint, pip
 from hpctorch.plan.facts import SCIKIT_BUILD
@@ -64,7 +64,7 @@ class Configure(Step):
         findings = list(configured.compare(planned.tree / "build", executor.env, "\n".join(output)))
         if dropped := faults(findings):
             names = ", ".join(finding.name for finding in dropped)
-            raise BuildError(
+            raise Diagnosed(
                 "\n".join([f"stopped before the compile: {names} would be missing or wrong", *map(str, dropped)])
             )
         build.run.say("in effect: " + ", ".join(f"{finding.name} ({finding.summary})" for finding in findings))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hpctorch.diagnose.finding import Finding
 from hpctorch.host import files, shell, toolchain
 from hpctorch.host.allowance import allowance
 from hpctorch.host.executor import Executor
@@ -28,6 +29,7 @@ class Request:
     until: str = "verify"
     update: bool = False
     command: str = ""  # how to ask for the same from a login node
+    only_checks: bool = False  # the caller prints every finding itself
     frozen: Mapping[str, str] = field(default_factory=dict)  # the submitter's values of the profile's variables
     prepared: str = ""  # the id that the submitter planned, once it had fetched everything
 
@@ -50,6 +52,7 @@ class Build:
         self.allowance = allowance(os.environ)
         self.run = Run(self.layout)
         self.tmp = self.layout.tmp
+        self.findings: list[Finding] = []
 
     @property
     def facts(self) -> Facts:

@@ -12,7 +12,7 @@ from typing import Any
 
 from hpctorch import data
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import conda, files, prefixes, toolchain
+from hpctorch.host import conda, files, prefixes
 from hpctorch.plan import versions
 from hpctorch.plan.build import fingerprint
 from hpctorch.plan.facts import Environment
@@ -26,12 +26,6 @@ ENVIRONMENT_LINKS = ("python", "python3", "libpng-config")
 
 def conda_for(build: Build, program: str) -> conda.Conda:
     return conda.Conda(program, build.executor, build.site.conda.channels, build.site.paths.cache / "conda")
-
-
-def fit_runtimes(build: Build, prefix: Path) -> list[str]:
-    """Let the environment's Python load what this toolchain builds. Says what it changed."""
-    compilers = toolchain.runtime_library(build.executor, build.toolchain.cxx, prefixes.LIBSTDCXX)
-    return list(filter(None, [prefixes.patch_libstdcxx(prefix, compilers)]))
 
 
 class Tools(Step):

@@ -14,7 +14,7 @@ from hpctorch.host import checkout, files, sources
 from hpctorch.host.git import Git
 from hpctorch.plan.build import fingerprint
 from hpctorch.plan.layout import Layout
-from hpctorch.plan.versions import Source, version_of
+from hpctorch.plan.versions import Source, sources_of, version_of
 from hpctorch.site.schema import is_url
 from hpctorch.steps.context import Step
 
@@ -38,7 +38,11 @@ class Fetch(Step):
 
     @cached_property
     def source(self) -> Source:
-        return self.build.plan.packages[self.package].source
+        """Not from the plan, which would rest on the very checkout that may be about to change."""
+        fetched = self.build.facts.checkouts
+        return sources_of(self.build.site, {} if self.package == "torch" else {"torch": fetched["torch"]})[
+            self.package
+        ][0]
 
     @property
     def tree(self) -> Path:

@@ -6,11 +6,11 @@ import os
 import shutil
 from pathlib import Path
 
-from hpctorch.host import elf, files
+from hpctorch.host import elf, files, runtimes
 from hpctorch.plan.build import fingerprint, pip
 from hpctorch.steps.compile import wheel_of
 from hpctorch.steps.context import Step
-from hpctorch.steps.environment import conda_for, fit_runtimes
+from hpctorch.steps.environment import conda_for
 from hpctorch.steps.workspace import MANIFEST
 
 
@@ -55,7 +55,7 @@ class Install(Step):
             shutil.rmtree(plan.folder)
         manager = conda_for(build, build.workspace.result("environment tools")["conda"])
         manager.clone(Path(plan.environment.prefix), plan.prefix, offline=True)
-        fit_runtimes(build, plan.prefix)
+        runtimes.repair(build.executor, build.toolchain.cxx, plan.prefix)
 
     def _repoint_libraries(self, wheel: Path) -> None:
         """CMake wrote the compile environment into their search paths, and a build must not depend on that.

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from hpctorch.diagnose import logs
-from hpctorch.errors import BuildError, CommandFailed
+from hpctorch.diagnose.finding import Finding
+from hpctorch.errors import BuildError, CommandFailed, Diagnosed
 from hpctorch.host import slurm
 from hpctorch.steps.check import Check
 from hpctorch.steps.compile import Compile
@@ -77,8 +79,18 @@ def _run(build: Build, step: Step) -> None:
 def _failure(build: Build, step: Step, error: Exception, offset: int) -> str:
     log = build.run.log.path
     lines = [f"{step.name} failed: {error}"]
-    if isinstance(error, CommandFailed) and (first := logs.first_error(log, offset)):
-        lines.append(f"first error: {first}")
+    if not isinstance(error, Diagnosed):
+        lines += map(str, _explained(error, log, offset))
     if step.downloads and slurm.in_allocation(os.environ):
         lines.append(f"If this node has no network, first run on a login node: {build.request.command} --until check")
     return "\n".join([*lines, f"log: {log}"])
+
+
+def _explained(error: Exception, log: Path, offset: int) -> list[Finding]:
+    if not isinstance(error, CommandFailed):
+        return list(filter(None, [logs.known_cause(str(error))]))
+    with log.open("rb") as file:
+        lines_before = sum(
+            block.count(b"\n") for block in iter(lambda: file.read(min(logs.BLOCK, offset - file.tell())), b"")
+        )
+        return logs.explain(file, lines_before)

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import hpctorch
+from hpctorch.diagnose import logs
 from hpctorch.errors import BuildError
 from hpctorch.host import files, slurm
 from hpctorch.host.checkout import text_of
@@ -83,7 +84,10 @@ def follow(run: Run, job: str, display: Display, seen: int) -> None:
     ending = "ended" if state.name == slurm.FORGOTTEN else f"ended as {state.name}"
     step = f" during {outcome.progress.step}" if outcome.progress else ""
     tail = last_lines(text_of(run.slurm_log), 5)
+    known = logs.known_cause(tail)
     outcome.status, outcome.exit_code = FAILED, 1
     outcome.message = "\n".join(
-        filter(None, [f"job {job} {ending}{step}; the same command resumes", tail, f"log: {run.log.path}"])
+        filter(
+            None, [f"job {job} {ending}{step}; the same command resumes", str(known or tail), f"log: {run.log.path}"]
+        )
     )

@@ -1,0 +1,57 @@
+"""check and explain."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import asdict, replace
+from typing import Any
+
+from hpctorch.cli import display, options
+from hpctorch.cli.build import request_of
+from hpctorch.diagnose import logs
+from hpctorch.diagnose.finding import Finding, faults
+from hpctorch.errors import UsageError
+from hpctorch.steps import history
+from hpctorch.steps.build import check
+from hpctorch.text import redact
+
+
+def register(commands: Any) -> None:
+    parser = options.add_command(commands, "check", handle_check, reports=True)
+    options.add_profile(parser)
+    parser.add_argument("--here", action="store_true", help="as if the build were to run on this host")
+    parser.add_argument("--update", action="store_true", help="follow branches and solve the environment again")
+
+    parser = options.add_command(commands, "explain", handle_explain, reports=True)
+    parser.add_argument("log", metavar="LOG|-", help="the output of any PyTorch build, job or import")
+
+
+def print_findings(findings: list[Finding], arguments: argparse.Namespace, closing: str = "") -> None:
+    if arguments.json:
+        options.print_json([asdict(finding) for finding in findings])
+    else:
+        print(redact("\n".join(filter(None, [*map(str, findings), closing]))))
+
+
+def handle_check(arguments: argparse.Namespace) -> int:
+    """Say in seconds whether a build will work. Fetches the sources and makes the environment first."""
+    request = replace(request_of(arguments, "check"), only_checks=True)
+    history.remember(request.profile)
+    with display.opened() as shown:
+        findings = check(request, shown, here=arguments.here)
+    count = len(faults(findings))
+    print_findings(
+        findings, arguments, f"\n{count} problem(s) would stop this build" if count else "\nno problem found"
+    )
+    return 1 if count else 0
+
+
+def handle_explain(arguments: argparse.Namespace) -> None:
+    """Say why a build, a job or an import failed."""
+    try:
+        with sys.stdin.buffer if arguments.log == "-" else open(arguments.log, "rb") as log:
+            findings = logs.explain(log)
+    except OSError as error:
+        raise UsageError(f"{arguments.log}: {error.strerror}") from None
+    print_findings(findings, arguments, "" if findings else "this log shows no failure")

@@ -1,0 +1,59 @@
+"""Will this build work? Each check tries the thing where it can, and yields what it found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from hpctorch.diagnose.checks import gpu, mpi, room, sources, toolchain, versions
+from hpctorch.diagnose.checks.subject import Subject
+from hpctorch.diagnose.finding import FAULT, UNCHECKED, Finding
+from hpctorch.errors import BuildError
+
+Check = Callable[[Subject], Iterator[Finding]]
+
+# A check's name is its function's, and schema.json lists them for `check.skip`.
+CHECKS: dict[str, Check] = {
+    check.__name__.replace("_", "-"): check
+    for check in (
+        versions.torchvision,
+        versions.python,
+        versions.gcc,
+        versions.cmake,
+        versions.packages,
+        gpu.cuda,
+        sources.settings,
+        toolchain.wrappers,
+        toolchain.assembler,
+        toolchain.runtime,
+        gpu.nvcc,
+        gpu.cudnn,
+        gpu.nccl,
+        mpi.mpi,
+        mpi.ranks,
+        mpi.gpu_aware,
+        sources.submodules,
+        sources.downloads,
+        room.disk,
+        room.tmpdir,
+        room.memory,
+        room.slurm,
+    )
+}
+
+
+def run_checks(subject: Subject) -> list[Finding]:
+    from concurrent.futures import ThreadPoolExecutor  # slow to load
+
+    def run(name: str) -> list[Finding]:
+        if name in subject.site.check.skip:
+            return [Finding(name, UNCHECKED, "skipped by check.skip")]
+        try:
+            scratch = subject.scratch / name
+            scratch.mkdir()
+            return [replace(finding, name=name) for finding in CHECKS[name](replace(subject, scratch=scratch))]
+        except (BuildError, OSError) as error:
+            return [Finding(name, FAULT, "it could not be tried", str(error))]
+
+    with ThreadPoolExecutor(min(4, subject.allowance.cpus + 1)) as pool:
+        return [finding for found in pool.map(run, CHECKS) for finding in found]

@@ -1,0 +1,79 @@
+"""What the checks look at, and how they report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpctorch.data import table
+from hpctorch.diagnose import logs
+from hpctorch.diagnose.finding import FAULT, OK, UNCHECKED, Finding
+from hpctorch.host.checkout import text_of
+from hpctorch.host.executor import Answer, Executor
+from hpctorch.plan.build import Plan
+from hpctorch.plan.facts import Allowance, Checkout, Toolchain
+from hpctorch.plan.variables import is_on
+from hpctorch.site.model import Site
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+@dataclass(frozen=True)
+class Subject:
+    site: Site
+    plan: Plan
+    toolchain: Toolchain
+    checkouts: Mapping[str, Checkout]
+    allowance: Allowance
+    executor: Executor  # with the environment of torch's compile
+    scratch: Path
+    tmp: Path | None  # the compile's, if this host can tell
+    source_files: int
+    on_login_node: bool  # the compile will run elsewhere
+
+    @property
+    def tree(self) -> Path:
+        return self.plan.torch.tree
+
+    @property
+    def python(self) -> str:
+        return f"{self.plan.environment.prefix}/bin/python"
+
+    def ask(self, *argv: str | Path, timeout: float = 60) -> Answer:
+        return self.executor.ask(*argv, cwd=self.scratch, timeout=timeout)
+
+    def is_on(self, switch: str, default: str = "1") -> bool:
+        return is_on(self.executor.env.get(switch, default))
+
+    def source(self, name: str) -> str:
+        return text_of(self.tree / name)
+
+    def stated_minimum(self, name: str) -> str:
+        """The oldest version that the checkout's own build files accept, if they say."""
+        for file, pattern in table("checks")["minimums"][name].items():
+            if found := re.search(pattern, self.source(file)):
+                return ".".join(re.findall(r"\d+", found[1]))
+        return ""
+
+
+def ok(summary: str) -> Finding:
+    return Finding("", OK, summary)
+
+
+def fault(summary: str, evidence: str, fix: str) -> Finding:
+    return Finding("", FAULT, summary, evidence, fix)
+
+
+def for_the_job(what: str) -> Finding:
+    return Finding("", UNCHECKED, f"{what}: only a compute node can tell, and the job will")
+
+
+def failed(summary: str, answer: Answer, fix: str) -> Finding:
+    """A program's failure, explained as its log would be."""
+    if known := logs.known_cause(answer.text):
+        return fault(f"{summary}. {known.summary}", known.evidence, known.fix)
+    said = [line for line in answer.text.splitlines() if re.search(r"\w", line)]
+    errors = [line for line in said if re.search("error|fatal|cannot", line, re.IGNORECASE)]
+    return fault(summary, "\n".join((errors or said or [f"exit code {answer.code}"])[:4]), fix)

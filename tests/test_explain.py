@@ -1,0 +1,110 @@
+import csv
+import io
+import json
+import random
+import re
+
+import pytest
+from support import TESTS
+
+from hpctorch.data import table
+from hpctorch.diagnose import logs
+
+FAILURES = TESTS / "failures"
+with (FAILURES / "index.tsv").open() as index:
+    REPORTS = list(csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE))
+ROWS = [row for section in table("failures").values() for row in section]
+
+# From a real build that succeeded.
+HARMLESS = """\
+-- Performing Test HAS_WERROR_RETURN_TYPE - Failed
+-- Could NOT find CUSPARSELT (missing: CUSPARSELT_LIBRARY_PATH CUSPARSELT_INCLUDE_PATH)
+--   CXX flags             : -O2 -Werror=return-type -Wno-error=old-style-cast
+CMake Warning at cmake/Dependencies.cmake:880 (message):
+  OpenMPI found, but it is not built with CUDA support.
+-- MAGMA not found. Compiling without MAGMA support
+  Compatibility with CMake < 3.10 will be removed from a future version of
+fatal: no tag exactly matches '218d1b38a27560a554af2be3ce50ca72ce174b0c'
+[98/1725] Building CXX object c10/CMakeFiles/c10.dir/util/error.cpp.o
+copying torch/distributed/elastic/multiprocessing/errors/error_handler.py -> build/lib
+setup.py:352: UserWarning: Building torchvision without NVJPEG support
+WARNING: Running pip as the 'root' user can result in broken permissions
+"""
+
+
+def explain(content):
+    return logs.explain(io.BytesIO(content if isinstance(content, bytes) else content.encode()))
+
+
+def names(content):
+    return [finding.name for finding in explain(content)]
+
+
+@pytest.mark.parametrize("report", REPORTS, ids=lambda report: report["file"])
+def test_a_public_failure_is_explained_however_it_was_captured(report):
+    content = (FAILURES / report["file"]).read_bytes()
+    (finding,) = explain(content)
+    assert finding.name != "unknown"
+    assert re.search(report["keyword_regex"], f"{finding.summary} {finding.fix}", re.IGNORECASE)
+    number, shown = re.match(r"line (\d+): (.*)", finding.evidence).groups()
+    assert shown[:40] in content.decode().splitlines()[int(number) - 1]
+
+    lines = content.splitlines(keepends=True)
+    for captured in (
+        content.replace(b"\n", b"\r\n"),
+        re.sub(rb"(\w+)", b"\x1b[01;31m\x1b[K\\1\x1b[m\x1b[K", content),
+        b"".join(b" 3: " + line for line in lines),
+        b"".join(b"[1,0]<stderr>:[rank0]: " + line for line in lines),
+        b"".join(b"[4/9] Building\r\xff\xfe" + line for line in lines),
+    ):
+        assert explain(captured) == [finding]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["name"])
+def test_each_rule_claims_its_example_among_harmless_lines(row):
+    assert names(f"{HARMLESS}{row['example']}\nninja: build stopped: subcommand failed.\n")[-1] == row["name"]
+    assert row["source"]
+    for pattern in row["lines"]:
+        assert pattern == re.sub(r"(?<!\\)[A-Z]", "", pattern), "patterns are in lower case"
+        assert min(map(len, logs.needles_of(pattern))) >= 6
+
+
+def test_a_successful_log_gets_no_finding():
+    assert explain(HARMLESS) == []
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ("x: internal compiler error: Bus error\nas: can't write /tmp/cc1.o: No space left on device\n", ["tmp-full"]),
+        (
+            "ImportError: libmpi.so.40: cannot open shared object file\nModuleNotFoundError: No module named 'x'\n",
+            ["mpi-library-missing"],
+        ),
+        (
+            "  Not compiling with MPI.\ng++: fatal error: Killed signal terminated program cc1plus\n",
+            ["out-of-memory", "mpi-dropped"],
+        ),
+        ("  Not compiling with MPI.\na.cpp:1:2: error: something new\n", ["unknown", "mpi-dropped"]),
+    ],
+)
+def test_the_root_cause_comes_first(log, expected):
+    assert names(log) == expected
+
+
+def test_an_unknown_failure_shows_the_first_real_error(user):
+    log = f"{HARMLESS}  error: subprocess-exited-with-error\nFAILED: a.o\n"
+    log += "a.cpp:1:2: error: first\nb.cpp:1:2: error: second\n"
+    (finding,) = json.loads(user.hpctorch("explain", "-", "--json", input=log).stdout)
+    assert (finding["name"], finding["evidence"]) == ("unknown", "line 15: a.cpp:1:2: error: first")
+    assert "no failure" in user.hpctorch("explain", "-", input=HARMLESS).stdout
+    user.hpctorch("explain", "missing.log", code=2)
+
+
+def test_a_line_is_found_wherever_blocks_end(monkeypatch):
+    monkeypatch.setattr(logs, "BLOCK", 256)
+    chance = random.Random(3)
+    for _ in range(10):
+        before = chance.randrange(60)
+        (finding,) = explain("filler\n" * before + "x" * chance.randrange(99) + " Disk quota exceeded")
+        assert finding.evidence.startswith(f"line {before + 1}: ")

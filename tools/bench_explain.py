@@ -1,0 +1,50 @@
+"""Times `hpctorch explain` on a 1 GB log, against one plain pass over the same file. Usage: bench_explain.py [LOG]
+
+LOG, a successful build's, is repeated to make the bulk. Without it, the bulk is made-up lines of a verbose build.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SIZE = 2**30
+ENDING = b"g++: fatal error: Killed signal terminated program cc1plus\n"
+PLAIN_PASS = "import sys\nfor line in open(sys.argv[1], 'rb'): b'error:' in line"
+
+
+def made_up_log():
+    chance = random.Random(0)
+    words = ["".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=chance.randint(3, 10))) for _ in range(3000)]
+    lines = []
+    for number in range(20000):
+        path = "/".join(chance.choices(words, k=5))
+        lines.append(f"[{number}/20000] Building CXX object {path}.cpp.o")
+        if number % 4 == 0:
+            lines.append(f"mpicxx -I/src/{path} -O2 -Wall -Werror=return-type -Wno-error=old-style-cast -c {path}.cpp")
+            lines.append(f"\x1b[01m\x1b[K{path}.h:1:2:\x1b[m\x1b[K warning: version {number} cannot be used, not found")
+    return "\n".join([*lines, ""]).encode()
+
+
+def measure(*argv):
+    started = time.monotonic()
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        usage = os.wait4(process.pid, 0)[2]
+    return output, time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+bulk = Path(sys.argv[1]).read_bytes() if sys.argv[1:] else made_up_log()
+with tempfile.NamedTemporaryFile() as log:
+    while log.tell() < SIZE:
+        log.write(bulk)
+    log.write(ENDING)
+    log.flush()
+    _, _, plain, _ = measure(sys.executable, "-c", PLAIN_PASS, log.name)
+    answer, wall, cpu, megabytes = measure(sys.executable, "-m", "hpctorch", "explain", log.name)
+if "out-of-memory" not in answer:
+    sys.exit(f"the failure on the last line was missed:\n{answer}")
+print(f"explain, 1 GB: {wall:.1f} s, {megabytes:.0f} MB; {cpu / plain:.1f}x the CPU time of a plain pass in Python")
