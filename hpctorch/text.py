@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 # A bare `git@` names no secret, but over HTTP a token may stand in the user's place.
 _CREDENTIALS = re.compile(
-    r"(?:(?<=http://)|(?<=https://))[^/\s@]+@|(?<=://)[^/\s@:]+:[^/\s@]+@|(?<=/t/)[\w-]{20,}(?=/)"
+    r"(?<=://)[^/\s@:]+:(?!\d+/)[^\s'\"]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)"
 )
 _QUERY_SECRET = re.compile(r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=)[^&\s'\"]+", re.IGNORECASE)
 

@@ -23,6 +23,9 @@ LMOD = "/usr/share/lmod/lmod"
 # Downloads are kept between runs.
 CACHE = Path(os.environ.get("HPCTORCH_TEST_CACHE") or Path.home() / ".cache/hpctorch-tests")
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+IMAGE = Path("/var/cache/hpctorch-tests/image")  # from tools/install-debian-packages
+# The layout of the libraries that patchelf 0.18 damages.
+OLD_LAYOUT = "-Wl,-z,max-page-size=0x200000,-z,noseparate-code"
 LOOPBACK_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -101,6 +104,14 @@ def tool(name, *specs, without=()):
                     path.unlink()
             stamp.write_text(json.dumps([*specs, *without]))
     return prefix
+
+
+def bad_patchelf():
+    return tool("patchelf", "patchelf=0.18.0") / "bin/patchelf"
+
+
+def apptainer():
+    return tool("apptainer", "apptainer") / "bin/apptainer"
 
 
 def other_open_mpi():

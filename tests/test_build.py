@@ -3,13 +3,31 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
-from support import HPCTORCH, LAB, User, git, is_running, mapped, miniature, run, wait_for, write
+from support import (
+    HPCTORCH,
+    LAB,
+    OLD_LAYOUT,
+    User,
+    bad_patchelf,
+    git,
+    is_running,
+    mapped,
+    miniature,
+    run,
+    tool,
+    wait_for,
+    write,
+)
+
+from hpctorch.host import elf
 
 AWKWARD = 'it\'s "a" $(touch pwned) `id` 100% \\ \nsecond line'
 
@@ -20,11 +38,12 @@ def user(tmp_path_factory):
     user.site = user.profile(
         modules={"use": [str(LAB / "modules/Core")], "load": ["GCC", "OpenMPI/4"]},
         inputs={"note": {"default": AWKWARD.replace("$", "$$")}},
-        setup=['export FROM_SETUP="$note"', "[[ -n $BASH_VERSION ]] && cd /"],
+        setup=["source ./site.sh", "module is-loaded GCC", "[[ -n $BASH_VERSION ]] && cd /"],
         conda={"python": "3.11"},
         run_env={"GREETING": "${note}"},
         **miniature(user.folder / "sources"),
     )
+    write(user.folder / "site.sh", 'export FROM_SETUP="$note"')
     # A caller's shell that would spoil the build if any of it got through.
     write(user.folder / "leak/numpy.py", "raise SystemExit('PYTHONPATH leaked')")
     write(user.folder / "active/bin/mpicc", "#!/bin/sh\nexit 1\n", 0o755)
@@ -64,6 +83,7 @@ def test_it_is_verified_and_gpu_lines_are_not_checked(user):
         **dict.fromkeys(["import", "optimiser", "linalg", "nms", "jpeg", "mpi"], "ok"),
         "nccl": "not checked",
     }
+    assert levels["loads-mpi"] == "ok"
     assert found["format"] == 1
     assert sorted(path.name.split("-")[:2] for path in user.current.glob("wheels/*")) == [
         ["torch", "2.6.0"],
@@ -201,9 +221,59 @@ def test_a_terminal_gets_a_live_bar(user):
     assert "━".encode() in shown
 
 
+def test_packed_wheels_run_on_two_ranks_while_the_workspace_is_away(user):
+    packed = json.loads(user.hpctorch("pack", "--json").stdout)
+    assert "libmpi.so.40" in packed["target_provides"]["MPI"]
+    carried = [name for wheel in packed["wheels"] for name in zipfile.ZipFile(wheel).namelist() if ".libs/lib" in name]
+    assert {"libopenblas", "libjpeg"} <= {re.sub(r"p?-.*", "", Path(name).name) for name in carried}
+    assert not any("libmpi" in name for name in carried)
+
+    venv = user.folder / "elsewhere"
+    run(tool("python311", "python=3.11") / "bin/python", "-m", "venv", venv)
+    user.run(venv / "bin/pip", "install", "--no-compile", "numpy", *packed["wheels"])
+    assert not any(
+        str(user.workspace) in " ".join(elf.search_path(path) or []) for path in venv.glob("lib/*/*/torch*/**/*.so")
+    )
+    program = "import torch, torchvision; d = torch.distributed; d.init_process_group('mpi'); t = torch.tensor([1.0])"
+    away = user.workspace.rename(user.folder / "away")
+    try:
+        result = user.run(
+            "mpirun",
+            "--oversubscribe",
+            "-n",
+            "2",
+            venv / "bin/python",
+            "-c",
+            f"{program}; d.all_reduce(t); print(t.tolist())",
+        )
+    finally:
+        away.rename(user.workspace)
+    assert result.stdout.count("[2.0]") == 2
+
+
+def test_a_wheel_that_patchelf_misaligned_is_not_written(user):
+    build(user, f"torch.env.LDFLAGS={OLD_LAYOUT}")
+    failed = user.hpctorch("pack", "--out", "bad", "--patchelf", bad_patchelf(), code=1)
+    assert "misaligned in" in failed.stderr
+    assert not (user.folder / "bad").exists()
+
+
+def test_a_wheel_that_does_not_import_is_not_written(user):
+    # Stands in for a patchelf that leaves the bundled libraries out of reach.
+    real = user.workspace / "tools/bin/patchelf"
+    careless = write(
+        user.folder / "patchelf", f'#!/bin/sh\ncase "$*" in *--set-rpath*) ;; *) exec {real} "$@" ;; esac\n', 0o755
+    )
+    failed = user.hpctorch("pack", "--out", "bad", "--patchelf", careless, code=1)
+    assert "do not work in a clean environment" in failed.stderr
+    assert not (user.folder / "bad").exists()
+
+
 def test_clean_keeps_verified_builds_and_removes_one_only_by_id(user):
     build(user, "run_env.SPARE=1")
     spare = user.current
+    user.hpctorch("build", "--site", user.site, "--until", "install")
+    assert (user.current, (user.first_build / "manifest.json").exists()) == (spare, True)
     build(user)
     user.hpctorch("clean")
     assert not (user.workspace / "src/torch/build").exists()

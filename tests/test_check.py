@@ -1,6 +1,8 @@
 """Failures provoked with real tools, each named by `hpctorch check` before anything is compiled."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from support import HPCTORCH, LAB, User, git, mamba, miniature, other_open_mpi, tool, write
@@ -201,9 +203,23 @@ def test_a_full_tmpdir(user, limit, complaint):
     assert complaint in found["tmpdir"]
 
 
-def test_a_full_cache(user):
-    mounted = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size=4k none {user.cache} && exec "$@"', "-"]
-    assert "paths.cache" in check(user, only=["disk"], before=mounted)["disk"]
+def test_a_full_workspace(user):
+    # The workspace's files, on a file system with hardly any room beyond them.
+    script = f"""
+        mkdir -p {user.folder}/tiny && mount -t tmpfs -o size=3m none {user.folder}/tiny && cd {user.folder}/tiny &&
+        cp -a {user.workspace}/state {user.workspace}/logs . && mkdir env src tools &&
+        for part in env src tools; do mount --bind {user.workspace}/$part $part; done &&
+        mount --rbind . {user.workspace} && exec "$@"
+    """
+    found = check(user, only=["disk"], before=["unshare", "-rm", "sh", "-c", script, "-"])
+    assert "paths.workspace" in found["disk"]
+
+
+def test_a_purged_cache_is_filled_again_before_the_job_needs_it(user):
+    record = json.loads(next(user.workspace.glob("env/conda-meta/tzdata-*.json")).read_text())
+    shutil.rmtree(record["extracted_package_dir"])
+    assert check(user, only=["disk"]) == {}
+    assert Path(record["extracted_package_dir"], "info").is_dir()
 
 
 def test_requests_that_slurm_would_reject_or_never_start(user):

@@ -69,8 +69,41 @@ def test_each_rule_claims_its_example_among_harmless_lines(row):
         assert min(map(len, logs.needles_of(pattern))) >= 6
 
 
-def test_a_successful_log_gets_no_finding():
-    assert explain(HARMLESS) == []
+@pytest.mark.parametrize(
+    "line",
+    [
+        "n1:7:7 [0] NCCL INFO NET/Plugin : libnccl-net.so: cannot open shared object file: No such file or directory",
+        "unable to open mca_mtl_psm2: libpsm2.so.2: cannot open shared object file: No such file (ignored)",
+        "WARNING: Retrying after connection broken: Failed to establish a new connection",
+        "/env/compiler_compat/ld: skipping incompatible /usr/lib/libm.so when searching for -lm",
+        "ERROR: pip's dependency resolver does not currently take into account all the packages",
+        '   12 |   TORCH_CHECK(false, "CUDA error: ", message);',
+        "Epoch 3 validation error: 0.123",
+    ],
+)
+def test_a_successful_log_gets_no_finding(line):
+    assert explain(HARMLESS + line) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("Exception: boom", "unknown"),
+        ("AssertionError", "unknown"),
+        ("terminate called after throwing an instance of 'c10::Error'", "unknown"),
+        ("*** An error occurred in MPI_Init_thread", "unknown"),
+        ("slurm_script: line 9: 4242 Bus error (core dumped) python train.py", "unknown"),
+        ("slurm_script: line 9: /x/setup.sh: No such file or directory", "unknown"),
+        ("ProcessExitedException: process 0 terminated with signal SIGILL", "cpu-too-old"),
+        ("ld: a.o: undefined reference to symbol 'MPI_Comm_rank'", "mpi-not-linked"),
+        ("/usr/bin/ld: cannot find -lmpi_cxx", "mpi-cxx-bindings"),
+        ('Lmod has detected the following error: The following module(s) are\nunknown: "CUDA"', "module-unknown"),
+        ("a.s:5: Error: unknown mnemonic `bfdot'", "old-assembler"),
+        ("nvcc fatal   : Unknown arch name 'sm_120'", "architecture-unsupported"),
+    ],
+)
+def test_other_wordings(line, name):
+    assert names(HARMLESS + line) == [name]
 
 
 @pytest.mark.parametrize(
@@ -85,6 +118,8 @@ def test_a_successful_log_gets_no_finding():
             "  Not compiling with MPI.\ng++: fatal error: Killed signal terminated program cc1plus\n",
             ["out-of-memory", "mpi-dropped"],
         ),
+        ("ValueError: new\n*** JOB 1 ON n CANCELLED AT 2026 DUE TO TIME LIMIT ***\n", ["unknown", "time-limit"]),
+        ("ModuleNotFoundError: No module named 'probe'\na.cpp:1:2: error: new\n", ["unknown"]),
         ("  Not compiling with MPI.\na.cpp:1:2: error: something new\n", ["unknown", "mpi-dropped"]),
     ],
 )

@@ -158,6 +158,7 @@ def test_a_dropped_or_displaced_feature_is_a_fault(tmp_path, macros, cache, wron
     ("url", "shown"),
     [
         ("https://me:secret@example.org/x.git", "https://***@example.org/x.git"),
+        ("https://me:se@cr/et@example.org/x.git", "https://***@example.org/x.git"),
         ("https://secret@example.org/x.git", "https://***@example.org/x.git"),
         ("https://example.org/x.tgz?private_token=secret&a=1", "https://example.org/x.tgz?private_token=***&a=1"),
         ("ssh://git@example.org/x.git", "ssh://git@example.org/x.git"),

@@ -65,6 +65,7 @@ def test_a_scalar_is_the_text_that_was_typed(read, saved):
         ("conda: {in_place: true}\n", r"needs conda.env"),
         ("torch:\n  env:\n    A-B: 1\n", r":3: torch.env.A-B: not a valid name"),
         ("torch: {env: {USE_MPI: OFF}}\n", r"must stay on"),
+        ("torch: {env: {MAX_JOBS: many}}\n", r"number of jobs"),
         ("torch: {ref: --upload-pack=x}\n", r"torch.ref"),
         ("slurm:\n  comment: |\n    a\n    b\n", r":2: slurm.comment: holds a newline"),
         ("torch: {}\nconda: {}\ntorch: {}\n", r":3: duplicate key 'torch', first at .*:1"),
@@ -189,7 +190,7 @@ def test_profiles_pass_in_an_editor_and_dry_run_anywhere(user, path):
         jsonschema.validate(tree, SCHEMA)
     plan = user.hpctorch("build", "--site", path, "--dry-run", env={"PATH": "", "MODULESHOME": ""}).stdout
     assert "USE_MPI=1" in plan
-    assert ("#SBATCH --partition" in plan) == (path.stem != "local")
+    assert ("#SBATCH --partition" in plan) == (path.stem not in ("local", "manylinux-hpcx"))
     assert list(user.folder.rglob("*")) == [user.home]
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import os
 import threading
 
 import pytest
@@ -102,6 +103,20 @@ def test_a_folder_that_is_not_a_workspace_is_left_alone(fetch, origin, user):
     write(user.workspace / "src/torch/thesis.tex", "")
     fetch(source=origin, code=2)
     assert (user.workspace / "src/torch/thesis.tex").exists()
+
+
+def test_sources_in_the_workspace_are_refused_and_kept(fetch, origin):
+    edited = write(fetch(source=origin) / "edited.py", "")
+    fetch(source=edited.parent, code=2)
+    assert edited.exists()
+
+
+def test_a_repository_that_someone_else_owns(fetch, origin):
+    if os.geteuid() == 0:  # only root can give files away
+        run("chown", "-R", "nobody", origin)
+    assert (fetch(source=origin, ref="v2.6.0") / "setup.py").exists()
+    assert not (fetch(source=origin) / ".git/shallow").exists()
+    assert (fetch(source=origin) / ".git/HEAD").exists()
 
 
 def test_cancel_and_clean_never_guess(fetch, origin, user):

@@ -11,7 +11,7 @@ from typing import Any
 
 from hpctorch.cli import display, dry_run, options
 from hpctorch.plan import batch
-from hpctorch.steps import history, submit
+from hpctorch.steps import contained, history, submit
 from hpctorch.steps.build import StoppedFollowing, build, run_job
 from hpctorch.steps.context import Request
 from hpctorch.steps.loop import STAGES
@@ -30,6 +30,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--update", action="store_true", help="follow branches and solve the environment again")
     parser.add_argument("--job", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
 
     parser = options.add_command(commands, "sbatch", handle_sbatch)
     options.add_profile(parser)
@@ -43,6 +44,9 @@ def request_of(arguments: argparse.Namespace, until: str) -> Request:
 
 def handle_build(arguments: argparse.Namespace) -> int:
     """Build, verify and publish PyTorch, through Slurm where the profile says so."""
+    if arguments.inside:
+        contained.work_inside(arguments.inside, lambda event: print(event, flush=True))
+        return 0
     if arguments.dry_run:
         print(dry_run.describe(request_of(arguments, arguments.until), here=arguments.here))
         return 0

@@ -29,6 +29,8 @@ def describe(request: Request, *, here: bool) -> str:
         f"Site {site.name}": filter(None, [site.description, profile.path, f"workspace {site.paths.workspace}"]),
         "Inputs still to give": [f"--set inputs.{name}=...  {text}" for name, text in missing.items()],
         "Modules": _modules(site),
+        "Container": [f"{site.container.runtime}: {site.container.image}"] if site.container else [],
+        "MPI": [f"unpacked from {site.mpi.tarball}"] if site.mpi.tarball else [],
         "Setup": site.setup,
         "Environment": [
             f"{layout}, with packages from {', '.join(site.conda.channels)}",

@@ -44,6 +44,11 @@ def add_profile(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
+def add_workspace_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--site", metavar="NAME|FILE", help="this site's workspace")
+    parser.add_argument("--workspace", metavar="DIR", help="this workspace")
+
+
 def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Profile:
     if not arguments.site:
         raise UsageError("name a profile with --site; `hpctorch site list` shows them")

@@ -22,8 +22,7 @@ def register(commands: Any) -> None:
     handlers = {"status": handle_status, "logs": handle_logs, "cancel": handle_cancel, "clean": handle_clean}
     parsers = {name: options.add_command(commands, name, handlers[name], reports=name == "status") for name in handlers}
     for parser in parsers.values():
-        parser.add_argument("--site", metavar="NAME|FILE", help="this site's workspace")
-        parser.add_argument("--workspace", metavar="DIR", help="this workspace")
+        options.add_workspace_choice(parser)
     parsers["logs"].add_argument("-f", "--follow", action="store_true", help="keep printing until the build ends")
     parsers["logs"].add_argument("--path", action="store_true", help="print only where the log is")
     parsers["clean"].add_argument("--build", metavar="ID", help="remove this verified build, and nothing else")

@@ -2,8 +2,9 @@
 #
 # lines: regular expressions in lower case, any of which marks the failure. Each needs a run of plain text outside any
 #   group, which is what the log is searched for, and so has no `|` outside a group.
-# rank: a `cause` wins over an `echo`, which many causes leave behind. Among equals the earliest line wins, and on one
-#   line the first row. A `silent` failure lets the build carry on, and is reported beside the others.
+# rank: a `cause` wins over an `echo`, which many causes leave behind; that over an `error`, known or not; and that over
+#   a `weak` one. Among equals the earliest line wins, and on one line the first row. A `silent` failure lets the build
+#   carry on. It is reported beside the root cause, as a known `error` is.
 # example: a line that the row must claim. Causes and fixes are model-labelled.
 
 Resources:
@@ -15,6 +16,10 @@ Resources:
       - 'terminated with signal 9\b'
       - 'unable to execute command: killed'
       - 'virtual memory exhausted'
+      - '(?:execvp|fork|mmap)\S*: cannot allocate memory'
+      - 'job killed: v?mem '
+      - 'exited on signal 9\b'
+      - 'terminated with signal sigkill'
       - 'out of memory allocating'
       - 'llvm error: out of memory'
       - 'catastrophic error: out of memory'
@@ -30,7 +35,7 @@ Resources:
     fix: Lower MAX_JOBS (`torch.env.MAX_JOBS`) or request more memory (`slurm.mem`); allow 2 GB a job, and 5.5 GB with flash attention.
     source: https://github.com/pytorch/pytorch/issues/20134
   - name: quota
-    lines: ['disk quota exceeded']
+    lines: ['quota exceeded']
     example: "OSError: [Errno 122] Disk quota exceeded: '/home/me/.cache/pip'"
     cause: A quota is used up, of bytes or of files (inodes). Conda environments and PyTorch's sources hold very many small files.
     fix: Free some room, or move the workspace, the caches and TMPDIR to project or scratch space (`paths.workspace`, `paths.cache`, `paths.tmp`).
@@ -40,7 +45,7 @@ Resources:
       - '/tmp/.*no space left on device'
       - 'no space left on device.*/tmp/'
       - 'internal error: writing file'
-      - 'could not (?:open|write to) output file .?/tmp/'
+      - 'could not (?:open|write to) output file \S*(?:/tmp/|tmpxft)'
       - 'error (?:while )?writing (?:generated c\S*|preprocessing output|intermediate language) file'
       - 'no usable temporary directory found'
       - 'cannot create temporary file in'
@@ -67,6 +72,7 @@ Resources:
 
 Slurm and launchers:
   - name: time-limit
+    rank: error
     lines: ['cancelled at .*due to time limit', 'job killed: walltime', 'has exceeded its time limit', 'term_runlimit']
     example: 'slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***'
     cause: The job reached its wall time.
@@ -107,13 +113,13 @@ Slurm and launchers:
 
 Modules:
   - name: module-hierarchy
-    lines: ['exist but cannot be loaded', 'cannot load module .* without', 'cannot be loaded due to missing prereq', 'depends on one of the module']
+    lines: ['exist but cannot be loaded', 'these module\(s\)(?: or extension\(s\))? exist', 'cannot be loaded as requested', 'cannot load module .* without', 'cannot be loaded due to missing prereq', 'depends on one of the module']
     example: 'Lmod has detected the following error: These module(s) exist but cannot be loaded as requested: "OpenMPI"'
     cause: A module has a prerequisite. In a hierarchy it appears only after its stage, compiler or MPI is loaded.
     fix: Load the prerequisites first, in the order that `module spider NAME` gives (`modules.load`).
     source: https://github.com/kokkos/kokkos-kernels/pull/1508
   - name: module-unknown
-    lines: ['the following module\(s\) are unknown', 'unable to locate a modulefile for']
+    lines: ['the following module\(s\)(?: are\b|\s*$)(?! (?:inactive|loaded|reloaded))', 'unable to locate a modulefile for']
     example: "ERROR: Unable to locate a modulefile for 'cuda/11.6'"
     cause: No module has that name. It is misspelt, has been retired, or lies in a folder that is not on the module path.
     fix: Look it up with `module spider NAME` or `module avail`, and correct the name (`modules.load`, `modules.use`).
@@ -173,11 +179,17 @@ Sources and downloads:
     fix: Fetch on a login node first (`hpctorch build --until check`), or set `https_proxy` to the site's proxy.
     source: curl's error codes, https://curl.se/libcurl/c/libcurl-errors.html
   - name: git-access
-    lines: ['permission denied \(publickey', 'host key verification failed', 'could not read username for']
+    lines: ['permission denied \(publickey', 'host key verification failed', 'could not read username for', 'authentication failed for']
     example: 'git@example.org: Permission denied (publickey).'
     cause: git needed a key or a password, and a job cannot be asked for one.
     fix: Fetch on a login node with your SSH agent loaded and the host key accepted, or use an https URL.
     source: BatchMode in ssh_config(5)
+  - name: pip-finds-nothing
+    lines: ['no matching distribution found']
+    example: 'ERROR: No matching distribution found for sympy==1.13.1'
+    cause: pip found no such package. Either this node has no network access, or the version does not exist for this Python.
+    fix: Install on a login node first (`hpctorch build --until check`) or set the site's proxy; otherwise check the Python version.
+    source: https://pip.pypa.io/en/stable/cli/pip_install/
   - name: conda-unsolvable
     lines: ['could not solve for environment specs', 'packagesnotfounderror', 'unsatisfiableerror', 'resolvepackagenotfound']
     example: 'critical libmamba Could not solve for environment specs'
@@ -239,6 +251,7 @@ Compilers:
     lines:
       - 'gcc-\S+ or newer is required'
       - 'too old version of gcc'
+      - 'error: unrecognized command.line option \W*m(?:avx|amx|arch)'
       - 'unrecognized command.line option \S+std=(?:c|gnu)\+\+(?:14|17|20)'
       - 'requires the language dialect "?cxx(?:17|20)'
       - 'fatal error: filesystem: no such file'
@@ -280,6 +293,11 @@ Compilers:
     lines:
       - 'error: no such instruction'
       - 'error: unsupported instruction'
+      - 'error: suffix or operands invalid'
+      - 'error: junk at end of line'
+      - 'error: invalid character \S+ in mnemonic'
+      - 'error: unknown (?:mnemonic|architecture) '
+      - 'error: unrecognized opcode'
       - 'error: unknown (?:pseudo-op|architectural extension|\.loc sub-directive)'
       - 'error: (?:operand (?:size|type) mismatch|bad register name).*(?:`v|%[yz]mm)'
       - 'error: file number less than one'
@@ -300,6 +318,7 @@ GPUs:
   - name: architecture-unsupported
     lines:
       - "unsupported gpu architecture"
+      - 'unknown arch name'
       - 'unknown cuda arch(?:itecture name| \()'
       - "value 'sm_\\w+' is not defined for option"
       - 'invalid target id'
@@ -315,7 +334,7 @@ GPUs:
     fix: Set TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH (`cuda.arch`, `rocm.arch`).
     source: torch/utils/cpp_extension.py of pytorch/pytorch
   - name: architecture-missing
-    lines: ['no kernel image is available', 'is not compatible with the current pytorch installation', 'hiperrornobinaryforgpu', 'error: invalid device function']
+    lines: ['no kernel image is available', 'is not compatible with the current pytorch installation', 'hiperrornobinaryforgpu', 'error: invalid device function', 'tensilelibrary\S*: .*for gpu arch', 'is for sm\S+, but was built for sm', 'no longer supports this gpu']
     example: 'RuntimeError: CUDA error: no kernel image is available for execution on the device'
     cause: This build has no code for this GPU's architecture. A list detected on a login node often lacks the compute nodes' GPUs.
     fix: Rebuild with this GPU in TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH (`cuda.arch`, `rocm.arch`).
@@ -339,7 +358,7 @@ GPUs:
     fix: Load a newer one, or build an older torch.
     source: cmake/public/cuda.cmake of pytorch/pytorch
   - name: cuda-not-found
-    lines: ['no cmake_cuda_compiler could be found', 'cuda_home environment variable is not set', 'nvcc: (?:command )?not found', "no such file or directory: '\\S*/nvcc'"]
+    lines: ['no cmake_cuda_compiler could be found', 'cuda_home environment variable is not set', 'nvcc: command not found', "no such file or directory: '\\S*/nvcc'"]
     example: 'OSError: CUDA_HOME environment variable is not set. Please set it to your CUDA install root.'
     cause: The CUDA toolkit was not found.
     fix: Load the CUDA module, and set CUDA_HOME (`cuda.home`) to the folder that has bin/nvcc.
@@ -357,7 +376,7 @@ GPUs:
     fix: Load its module, and set NCCL_ROOT (`cuda.nccl`) to the folder that has include/nccl.h.
     source: cmake/Modules/FindNCCL.cmake of pytorch/pytorch
   - name: cuda-library-mismatch
-    lines: ['undefined symbol: _*(?:nvjitlink|cublas|cudnn|cusparse|cusolver|cupti|cuda[a-z])', 'cudnn version incompatibility', 'version .?lib(?:cublas|cudnn|cudart|nvjitlink)\S* not (?:defined|found)']
+    lines: ['undefined symbol: _*(?:nvjitlink|cublas|cudnn|zn5cudnn|cusparse|cusolver|cupti|cuda[a-z])', 'cudnn version incompatibility', 'version .?lib(?:cublas|cudnn|cudart|nvjitlink)\S* not (?:defined|found)']
     example: 'ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkComplete_12_4, version libnvJitLink.so.12'
     cause: CUDA libraries of different releases are loaded together, usually an older one through LD_LIBRARY_PATH.
     fix: Load the CUDA and cuDNN that this torch was built with; for a pip wheel, take the site's out of LD_LIBRARY_PATH.
@@ -384,7 +403,7 @@ MPI:
     fix: Load the same MPI module as for the build (source `activate.sh`), or add its lib folder to LD_LIBRARY_PATH.
     source: https://github.com/pytorch/pytorch/issues/4227
   - name: mpi-cxx-bindings
-    lines: ['undefined reference to .(?:vtable for )?(?:mpi::|ompi_mpi_cxx)', 'undefined symbol: (?:_z\w{1,3}3mpi\d|mpi::|ompi_mpi_cxx)']
+    lines: ['undefined reference to (?:symbol )?.(?:vtable for )?(?:mpi::|ompi_mpi_cxx|_z\w{1,3}3mpi\d)', 'cannot find -lmpi_?cxx', 'undefined symbol: (?:_z\w{1,3}3mpi\d|mpi::|ompi_mpi_cxx)']
     example: "libtorch_cpu.so: undefined reference to `MPI::Comm::Comm()'"
     cause: mpi.h pulled in MPI's C++ bindings, and their library (libmpi_cxx) was not linked.
     fix: Compile and link with mpicxx, or add `-DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX` to CXXFLAGS.
@@ -396,7 +415,7 @@ MPI:
     fix: Load the craype-accel module and rebuild with cc and CC, or preload libmpi_gtl_cuda.so or libmpi_gtl_hsa.so, or set MPICH_GPU_SUPPORT_ENABLED=0.
     source: intro_mpi(3) of Cray MPICH
   - name: mpi-not-linked
-    lines: ['undefined reference to .(?:p?mpix?_|ompi_|opal_|orte_)', 'undefined symbol: (?:p?mpix?_|ompi_|opal_|orte_)', 'fatal error: .?mpi(?:-ext)?\.h']
+    lines: ['undefined reference to (?:symbol )?.(?:p?mpix?_|ompi_|opal_|orte_)', 'cannot find -lmpi', 'libmpi\S+, needed by .*missing and no known rule', 'undefined symbol: (?:p?mpix?_|ompi_|opal_|orte_)', 'fatal error: .?mpi(?:-ext)?\.h']
     example: 'ImportError: libtorch_cpu.so: undefined symbol: ompi_mpi_comm_world'
     cause: The MPI's header or library is missing, or they come from two different MPIs.
     fix: Load one MPI module, remove any MPI from conda, build with its mpicc and mpicxx, and load the same module to run.
@@ -478,7 +497,7 @@ Loading torch:
     fix: Pack the wheel again from unpatched libraries, with patchelf 0.17.2.
     source: https://github.com/pytorch/pytorch/issues/97266
   - name: cpu-too-old
-    lines: ['illegal instruction', 'signal 4 \(sigill', 'cpu does not support x86-64-v', 'cpu isa level is lower than required']
+    lines: ['illegal instruction', 'signal 4 \(sigill', 'cpu does not support x86-64-v', 'cpu isa level is lower than required', 'terminated with signal sigill', 'and the processor support intel']
     example: 'srun: error: n1: task 0: Illegal instruction (core dumped)'
     cause: The code uses instructions that this CPU lacks. It, or a module it loads, was built for a newer CPU, as with `-march=native`.
     fix: Rebuild on the oldest kind of node that will run it, without `-march=native`, and load the modules for this CPU.
@@ -496,6 +515,13 @@ torchvision:
     cause: torchvision was built against a different torch than the one imported, so its operators do not load.
     fix: Keep one torch, and rebuild the matching torchvision against it with `--no-deps --no-build-isolation`.
     source: https://github.com/pytorch/vision/issues/9174
+  - name: torchvision-image-unloadable
+    rank: silent
+    lines: ['failed to load image python extension']
+    example: "UserWarning: Failed to load image Python extension: 'libjpeg.so.9: cannot open shared object file'"
+    cause: torchvision cannot decode images. It was built against a different torch, or its libjpeg or libpng is not found.
+    fix: Rebuild the matching torchvision against this torch, and keep its image libraries on the loader's path.
+    source: torchvision/io/image.py of pytorch/vision
   - name: torchvision-without-gpu
     lines: ["could not run .torchvision::\\w+. with arguments from the .(?:cuda|hip)", 'not compiled with (?:gpu|nvjpeg) support']
     example: "NotImplementedError: Could not run 'torchvision::roi_align' with arguments from the 'CUDA' backend."
@@ -551,7 +577,7 @@ Other:
     fix: Check the room in TMPDIR, and lower MAX_JOBS. If it crashes on the same file again, use another version of the compiler.
     source: https://github.com/pytorch/pytorch/issues/2046
   - name: python-package-missing
-    rank: echo
+    rank: weak
     lines: ["modulenotfounderror: no module named"]
     example: "ModuleNotFoundError: No module named 'yaml'"
     cause: This Python lacks a package. It may also be another Python than was meant.

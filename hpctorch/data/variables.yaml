@@ -37,3 +37,10 @@ launch:
 
 # Memory for one compile job, in GB. Flash attention: https://github.com/pytorch/pytorch/issues/124018
 job_memory: {cpu: 2, gpu: 2.5, flash_attention: 5.5}
+
+# These describe the host's software, and stay outside a container.
+host_only: [PATH, LD_*, LIBRARY_PATH, CPATH, "*_INCLUDE_PATH", PKG_CONFIG_PATH, MANPATH, TMPDIR, BASH_ENV, ENV, BASH_FUNC_*,
+            "*MODULE*", "*LMOD*", _LMFILES_, _ModuleTable*, CONDA_EXE, MAMBA_EXE, MAMBA_ROOT_PREFIX, CUDA_HOME, OPAL_PREFIX,
+            APPTAINER_*, SINGULARITY_*, PMI*, SLURM_*]
+# Slurm's are left out so that mpirun does not look for srun, except those that size the build.
+of_the_job: [SLURM_JOB_ID, SLURM_CPUS_ON_NODE, SLURM_MEM_PER_*]

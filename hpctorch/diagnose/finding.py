@@ -7,6 +7,8 @@ from dataclasses import dataclass
 OK = "ok"
 NOTE = "note"
 UNCHECKED = "not checked"
+UNKNOWN = "unknown"
+ADVICE = "advice"
 WARNING = "warning"
 FAULT = "fault"
 

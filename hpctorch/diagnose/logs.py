@@ -29,21 +29,7 @@ _CHOICE = re.compile(r"\(\?:([^()\[]*)\)(?![?*+{])")
 _COMMONPLACE = re.compile(r"\W*(?:not found|not defined|version|error)\W*")  # a healthy log is full of these
 _GROUP = re.compile(r"(?<!\\)\((?:\\.|[^()\\])*\)")
 
-# What an error looks like when no rule knows it. Summaries by make, ninja and pip come after the real one.
-_ERRORS = (
-    r"(?<![-\w])error: (?!subprocess-exited|ld returned|failed (?:to build|building)|command .* failed|\S+: task \d)",
-    r"^\s*(?:[\w.]+)error: ",
-    r"(?:nvcc|ptxas|nvlink) error +: ",
-    r"(?:nvcc|ptxas|nvlink) fatal +: ",
-    r"cmake error",
-    r"^fatal: (?!not a git repo|no names found|no tag exactly|bad object head)",
-    r"undefined reference to",
-    r"critical libmamba",
-    r"command not found",
-    r"segmentation fault",
-)
-_LAST_WORDS = (r"(?<![-\w])error: ", r"^\s*failed: ", r"ninja: build stopped", r": \*\*\* \[.*error \d")
-RANKS = ("cause", "echo", "error", "last words")
+RANKS = ("cause", "echo", "error", "weak", "last words")
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,12 @@ class Hit:
 def rules() -> list[Rule]:
     rows = [row for section in table("failures").values() for row in section]
     known = [Rule(row["name"], row.get("rank", "cause"), tuple(row["lines"]), row["cause"], row["fix"]) for row in rows]
-    return [*known, Rule("unknown", "error", _ERRORS), Rule("unknown", "last words", _LAST_WORDS)]
+    return [*known, *(Rule("unknown", rank, tuple(table("log-lines")[rank])) for rank in ("error", "last words"))]
+
+
+@cache
+def _harmless() -> re.Pattern[str]:
+    return re.compile("|".join(table("log-lines")["harmless"]))
 
 
 def needles_of(pattern: str) -> set[bytes]:
@@ -89,7 +80,8 @@ class Search(NamedTuple):
 
     def first_line(self, folded: bytes) -> tuple[int, int] | None:
         for span in _lines_with(self.needle, folded):
-            if re.search(self.pattern, _RANK.sub("", folded[slice(*span)].decode(errors="ignore"))):
+            line = _RANK.sub("", folded[slice(*span)].decode(errors="ignore"))
+            if re.search(self.pattern, line) and (self.rule.rank == "silent" or not _harmless().search(line)):
                 return span
         return None
 
@@ -112,7 +104,10 @@ def explain(log: BinaryIO, lines_before: int = 0) -> list[Finding]:
     root = min(
         ranked, key=lambda hit: (RANKS.index(hit.rule.rank), hit.number, hit.offset, order[hit.rule]), default=None
     )
-    chosen = [*filter(None, [root]), *(hit for hit in hits if hit.rule.rank == "silent")]
+    chosen = [
+        *filter(None, [root]),
+        *(hit for hit in hits if hit is not root and hit.rule.rank in ("silent", "error") and hit.rule.fix),
+    ]
     return [
         Finding(
             hit.rule.name,

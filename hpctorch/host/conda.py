@@ -117,6 +117,15 @@ class Conda:
         """Remove these and nothing else."""
         self._run("remove", prefix, "--force", "--offline", *names)
 
+    def refill_cache(self, prefix: Path, scratch: Path) -> bool:
+        """Scratch space is purged, and cloning `prefix` would then download. Says whether that had happened."""
+        cached = [Path(record.cached, "info/index.json") for record in prefixes.records(prefix) if record.cached]
+        if all(path.exists() for path in cached):
+            return False
+        self.clone(prefix, scratch, offline=False)
+        files.remove(scratch)
+        return True
+
     def clone(self, source: Path, prefix: Path, *, offline: bool, without: Sequence[str] = ()) -> None:
         """The same conda packages, and whatever pip or the user put on top of them."""
         files.remove(prefix)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,11 @@ def defined_versions(path: Path | str) -> set[str]:
 
 
 def newest_version(path: Path | str, family: str) -> tuple[int, ...]:
-    numbers = [name.removeprefix(f"{family}_").split(".") for name in defined_versions(path)]
+    return newest(defined_versions(path), family)
+
+
+def newest(versions: Iterable[str], family: str) -> tuple[int, ...]:
+    numbers = [name.removeprefix(f"{family}_").split(".") for name in versions]
     return max((tuple(map(int, parts)) for parts in numbers if all(map(str.isdigit, parts))), default=())
 
 
@@ -43,3 +47,21 @@ def search_path(path: Path) -> list[str] | None:
         return None
     joined = ":".join(getattr(tag, "runpath", "") or getattr(tag, "rpath", "") for tag in tags)
     return [entry for entry in joined.split(":") if entry]
+
+
+def is_misaligned(path: Path) -> bool:
+    """glibc 2.34 and older refuse such a file, and newer ones hide the fault."""
+    with _opened(path) as elf:
+        segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+    return any(each.p_align > 1 and (each.p_vaddr - each.p_offset) % each.p_align for each in segments)
+
+
+def needed(path: Path) -> list[str]:
+    with _opened(path) as elf:
+        return [tag.needed for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags("DT_NEEDED")]
+
+
+def needed_versions(path: Path) -> set[str]:
+    with _opened(path) as elf:
+        sections = elf.iter_sections("SHT_GNU_verneed")
+        return {entry.name for section in sections for _, entries in section.iter_versions() for entry in entries}

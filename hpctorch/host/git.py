@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,14 @@ from hpctorch.text import last_lines, redact
 
 # Short enough that a job on a node without a network stops within a minute.
 CONNECT_SECONDS = 40
+LOCAL = ("/", "file:")
+
+
+def _trusting(url: str) -> list[str]:
+    """git distrusts a repository that an admin owns, but the user has chosen to run this one's code."""
+    path = os.path.realpath(url.removeprefix("file://"))
+    serve = ["git", "-c", f"safe.directory={path}", "-c", f"safe.directory={path}/.git", "upload-pack"]
+    return [f"--upload-pack={shlex.join(serve)}"] if url.startswith(LOCAL) else []
 
 
 class Git:
@@ -44,7 +53,7 @@ class Git:
     def resolve(self, url: str, ref: str) -> str:
         """The commit of a tag or branch. A commit stays as it was typed."""
         names = [f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref]
-        answer = self._remote().ask("git", "ls-remote", "--", url, *names, timeout=CONNECT_SECONDS)
+        answer = self._remote().ask("git", "ls-remote", *_trusting(url), "--", url, *names, timeout=CONNECT_SECONDS)
         if not answer.ok:
             raise BuildError(redact(f"cannot read {url}:\n{last_lines(answer.text)}"))
         found = {name: commit for commit, name in map(str.split, answer.out.splitlines())}
@@ -60,12 +69,12 @@ class Git:
         (tree / ".git").chmod(0o700)  # its config holds the URL, and any token in it
         remote.run(["git", "remote", "add", "--", "origin", url], tree)
         try:
-            remote.run(["git", "fetch", "--depth=1", "origin", commit], tree)
+            remote.run(["git", "fetch", *_trusting(url), "--depth=1", "origin", commit], tree)
         except CommandFailed:
-            remote.run(["git", "fetch", "--tags", "origin"], tree)
+            remote.run(["git", "fetch", *_trusting(url), "--tags", "origin"], tree)
         remote.run(["git", "-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", commit], tree)
         # A repository on this file system may have its submodules there too.
-        local = ["-c", "protocol.file.allow=always"] if url.startswith(("/", "file:")) else []
+        local = ["-c", "protocol.file.allow=always"] if url.startswith(LOCAL) else []
         update = [
             "git",
             *local,

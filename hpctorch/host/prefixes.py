@@ -20,6 +20,7 @@ class Record:
     build: str
     locator: str  # its line in an explicit package list
     files: Sequence[str]
+    cached: str  # its unpacked copy
 
 
 def records(prefix: Path) -> list[Record]:
@@ -31,6 +32,7 @@ def records(prefix: Path) -> list[Record]:
             entry["build"],
             entry["url"] + (f"#{entry['md5']}" if entry.get("md5") else ""),
             entry.get("files", ()),
+            entry.get("extracted_package_dir", ""),
         )
         for entry in entries
     ]

@@ -70,9 +70,14 @@ def purge_line(modules: Modules) -> str:
     return {True: "module purge || true", "force": "module --force purge || true", False: ""}[modules.purge]
 
 
-def input_assignments(site: Site) -> list[str]:
+def setup_preamble(site: Site, init: str) -> list[str]:
+    """What `setup` can count on, in the build and in activate.sh alike: its inputs, its folder and `module`."""
     used = [name for name in site.inputs if any(name in line for line in site.setup)]
-    return [f"{name}={shlex.quote(site.inputs[name])}" for name in used]
+    return [
+        *([f"type module >/dev/null 2>&1 || . {shlex.quote(init)}"] if init else []),
+        *(f"{name}={shlex.quote(site.inputs[name])}" for name in used),
+        f"cd {shlex.quote(site.setup_folder)} 2>/dev/null",
+    ]
 
 
 def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
@@ -80,12 +85,12 @@ def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
     env = scrubbed(caller)
     if not site.modules and not site.setup:
         return SiteShell(env)
-    init = _find_init(site.modules, env) if site.modules else ""
+    init = _find_init(site.modules, env)
     actions = _module_actions(site.modules, init) if site.modules else []
     actions += [(line, f"the setup line `{line}` failed") for line in site.setup]
     with tempfile.TemporaryDirectory(prefix="hpctorch-", dir="/tmp") as scratch:
         position, dump = Path(scratch, "position"), Path(scratch, "env")
-        lines = input_assignments(site)
+        lines = setup_preamble(site, init)
         for index, (code, _) in enumerate(actions):
             lines += [f"echo {index} >{position}", f"eval {shlex.quote(code)} || exit 1"]
         lines += [f"/usr/bin/env -0 >{dump}"]
@@ -101,11 +106,11 @@ def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
     return SiteShell(_tidied({name: left[name] for name in left if name not in never}), init, module_path, resolved)
 
 
-def _find_init(modules: Modules, env: Mapping[str, str]) -> str:
+def _find_init(modules: Modules | None, env: Mapping[str, str]) -> str:
     usual = [f"{env['MODULESHOME']}/init/sh"] if "MODULESHOME" in env else []
-    for candidate in [modules.init] if modules.init else [*usual, *USUAL_INITS]:
-        if os.path.isfile(candidate):
-            return candidate
+    found = next(filter(os.path.isfile, [modules.init] if modules and modules.init else [*usual, *USUAL_INITS]), "")
+    if found or not modules:
+        return found
     raise BuildError(
         f"modules.init: there is no {modules.init}"
         if modules.init

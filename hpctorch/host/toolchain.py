@@ -60,6 +60,14 @@ def real_compiler(executor: Executor, wrapper: str, language: str) -> str:
     return (named and executor.which(named[1])) or wrapper
 
 
+def linked_mpi(executor: Executor, wrapper: str, scratch: Path) -> list[str]:
+    """The shared libraries of an MPI program that this wrapper builds."""
+    (scratch / "linked.c").write_text("#include <mpi.h>\nint main(void) { return MPI_Finalize(); }\n")
+    executor.output(wrapper, "linked.c", "-o", "linked", cwd=scratch)
+    listing = executor.with_env({"LD_TRACE_LOADED_OBJECTS": "1"}).output(scratch / "linked")
+    return re.findall(r"=> (/.*) \(0x", listing)
+
+
 def _wrapper(executor: Executor, key: str, name: str) -> str:
     found = executor.which(name)
     if not found:

@@ -73,7 +73,8 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         identity="",
     )
     settings = variables.torch_variables(site, facts.toolchain, environment, version)
-    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, "")}
+    image = site.container.image if site.container else ""
+    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, image)}
     if site.torchvision:
         source, own_version = resolved["torchvision"]
         settings = variables.torchvision_variables(site, facts.toolchain, environment, own_version, version)

@@ -16,6 +16,9 @@ class Layout:
         self.tools_bin = self.tools / "bin"
         self.cached_compilers = self.tools / "cached"
         self.cmake_hook = self.tools / "forward.cmake"
+        self.inner_python = self.tools / "inner"  # runs hpctorch inside a container
+        self.mpi = root / "mpi"
+        self.images = root / "images"
         self.sources = root / "src"
         self.staged = root / "staged"  # the new torch, for packages that compile against it
         self.wheels = root / "wheels"

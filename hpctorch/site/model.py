@@ -25,6 +25,15 @@ class Compilers:
 class Mpi:
     launcher: str = "mpirun"
     gpu_aware: bool = False
+    tarball: str = ""
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    runtime: str = "apptainer"
+    binds: Sequence[str] = ()
+    options: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,7 @@ class Site:
     inputs: Mapping[str, str]
     modules: Modules | None
     setup: Sequence[str]
+    setup_folder: str
     compilers: Compilers
     mpi: Mpi
     conda: Conda
@@ -85,6 +95,7 @@ class Site:
     gpu: Gpu | None
     torch: Package
     torchvision: Package | None
+    container: Container | None
     paths: Paths
     slurm: Mapping[str, str] | None
     run_env: Mapping[str, str]

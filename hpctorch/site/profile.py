@@ -13,9 +13,9 @@ from typing import Any
 from hpctorch.errors import UsageError
 from hpctorch.site import schema
 from hpctorch.site.expand import Unset, escape, expand, references
-from hpctorch.site.model import Checking, Compilers, Conda, Gpu, Modules, Mpi, Package, Paths, Site
+from hpctorch.site.model import Checking, Compilers, Conda, Container, Gpu, Modules, Mpi, Package, Paths, Site
 
-FROM_CALLER = ("modules", "slurm", "paths")
+FROM_CALLER = ("modules", "container", "slurm", "paths")
 NOT_EXPANDED = ("description", "setup", "paths.tmp")
 
 # conda's scripts, CMake's lists, -Wl, options, search paths and torch's extension builder each choke on some others.
@@ -118,6 +118,7 @@ class Profile:
             inputs=self.inputs,
             modules=Modules(**tree["modules"]) if "modules" in tree else None,
             setup=tree.get("setup", ()),
+            setup_folder=os.path.dirname(self.origins.get("setup", "")) or self.cwd,
             compilers=Compilers(**tree.get("compilers", {})),
             mpi=Mpi(**tree.get("mpi", {})),
             conda=Conda(**tree.get("conda", {})),
@@ -125,6 +126,7 @@ class Profile:
             gpu=Gpu(kinds[0], **tree[kinds[0]]) if kinds else None,
             torch=Package("torch", **tree.get("torch", {})),
             torchvision=None if vision is False else Package("torchvision", **({} if vision is True else vision)),
+            container=Container(**tree["container"]) if "container" in tree else None,
             paths=Paths(
                 workspace,
                 Path(paths.get("cache") or workspace / "cache"),
@@ -143,6 +145,10 @@ class Profile:
         for name in ("USE_MPI", "USE_DISTRIBUTED"):
             if not schema.BOOLEANS.get(site.torch.env.get(name, "1").lower(), True):
                 raise self.error(f"torch.env.{name}", "must stay on: a build counts once two MPI ranks have run on it")
+        for package in site.packages:
+            for name in {"MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"} & set(package.env):
+                if not re.fullmatch(r"[1-9]\d*|\$.*", package.env[name]):
+                    raise self.error(f"{package.name}.env.{name}", "must be a number of jobs")
         try:
             if not shlex.split(site.mpi.launcher):
                 raise ValueError("is empty")

@@ -48,7 +48,7 @@ def shape(node: Node, schema: dict[str, Any]) -> Node:
     if "array" in types:
         return shape(replace(node, value=[node] if value else []), schema)
     if "object" in types and "string" in types:
-        return replace(node, value={"default": node})
+        return shape(replace(node, value={schema.get("required", ["default"])[0]: node}), schema)
     if "object" in types and not value:
         return replace(node, value={})
     if _is_relative_path(value, schema):

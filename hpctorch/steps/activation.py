@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 
 from hpctorch.host import files, shell
 from hpctorch.plan.variables import gpu_library_folders
 from hpctorch.steps.context import Build
+
+RUN_SCRIPT = "run"
 
 # `setup` is bash and activate.sh may be read by dash. So a child bash runs it and prints what it changed.
 _SETUP_TEMPLATE = r"""# Runs the profile's setup lines, and prints their effect for activate.sh.
@@ -29,6 +31,11 @@ for hpctorch_name in "${!hpctorch_before[@]}"; do
   [[ -n ${!hpctorch_name+set} ]] || echo "unset $hpctorch_name"
 done
 """
+
+
+def activated(script: Path) -> list[str]:
+    """Runs the command that follows it."""
+    return ["/bin/sh", "-c", '. "$0" && exec "$@"', str(script)]
 
 
 def write(build: Build) -> Path:
@@ -60,9 +67,17 @@ def write(build: Build) -> Path:
         "$hpctorch_result",
     ]
     if build.site.setup:
-        code = [*shell.input_assignments(build.site), *(f"eval {quote(line)} || exit 1" for line in build.site.setup)]
+        code = [
+            *shell.setup_preamble(build.site, build.shell.init),
+            *(f"eval {quote(line)} || exit 1" for line in build.site.setup),
+        ]
         files.write_text(setup, _SETUP_TEMPLATE.replace("@LINES@", "\n".join(code)))
     files.write_text(plan.folder / "activate.sh", "\n".join(lines) + "\n")
+    if build.request.entry:
+        inside = activated(plan.folder / "activate.sh")
+        purpose = "Runs a command in the container, with this build active."
+        script = f'#!/bin/sh\n# {purpose}\nexec {join([*build.request.entry, *inside])} "$@"\n'
+        files.write_text(plan.folder / RUN_SCRIPT, script, 0o777)
     return plan.folder / "activate.sh"
 
 
@@ -86,7 +101,11 @@ def _environment(build: Build) -> list[str]:
     site, toolchain, prefix = build.site, build.toolchain, build.plan.prefix
     programs, libraries = [f"{prefix}/bin"], gpu_library_folders(site, toolchain)
     mpi = Path(toolchain.cc).parent.parent
-    if not site.modules and not site.setup and mpi not in (Path("/"), Path("/usr")):
+    unpacked = build.unpacked_mpi
+    if unpacked:
+        programs += unpacked.programs
+        libraries += unpacked.libraries
+    elif not site.modules and not site.setup and mpi not in (Path("/"), Path("/usr")):
         # This MPI came from the builder's shell, which a job need not share.
         programs.append(str(Path(toolchain.cc).parent))
         libraries += [
@@ -97,6 +116,7 @@ def _environment(build: Build) -> list[str]:
         "CONDA_PREFIX": str(prefix),
         "PYTHONNOUSERSITE": "1",  # a torch under ~/.local would win
         "HPCTORCH_BUILD": str(build.plan.folder),
+        **(unpacked.variables if unpacked else {}),
         **{name: value for name, value in build.plan.torch.variables.items() if name in for_extensions},
     }
     # A compiler that names itself is GCC.

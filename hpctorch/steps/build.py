@@ -7,14 +7,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from hpctorch.diagnose import logs
 from hpctorch.diagnose.finding import FAULT, Finding, faults
-from hpctorch.errors import BuildError, Diagnosed, HpctorchError, UsageError
+from hpctorch.errors import BuildError, HpctorchError, UsageError
 from hpctorch.host import slurm
 from hpctorch.host.lock import Owner
-from hpctorch.plan import batch
 from hpctorch.plan.build import fingerprint
-from hpctorch.steps import loop, submit
+from hpctorch.steps import loop, submit, work
+from hpctorch.steps.contained import Contained
 from hpctorch.steps.context import Build, Request
 from hpctorch.steps.requeue import Requeuer
 from hpctorch.steps.run import FAILED, INTERRUPTED, REQUEUED, RUNNING, SUCCEEDED, Display, Outcome, Run
@@ -46,20 +45,18 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     owner = Owner(run.name, _identity(request), job, is_batch)
     holder = workspace.lock.holder()
     if holder and holder.run != run.name:
-        if not (needs_job and holder.is_batch and holder.request == owner.request):
+        if not (needs_job and holder.is_batch and holder.request == owner.request) or request.update:
             raise workspace.lock.busy(holder)
         display.say(f"{holder} is already building this")
-        return _await(Run(workspace.layout, holder.run), holder.job, display, detach=detach, seen=0)
+        result = _await(Run(workspace.layout, holder.run), holder.job, display, detach=detach, seen=0)
+        if detach:
+            return result
+        display.say(result.partition("\n")[0])  # and carry on, as a source folder may have been edited since
 
     context = _enter(request, submits=submits)
     context.run = run
-    early = [step for step in loop.steps_of(context) if step.downloads]
-    if (
-        workspace.current
-        and not any(step.is_needed() for step in early)
-        and loop.finished_build(context) == workspace.current
-    ):
-        return _nothing_to_do(context)
+    if isinstance(context, Build) and work.is_up_to_date(context):
+        return work.nothing_to_do(context)
     if is_batch and not os.environ.get("SLURM_RESTART_COUNT"):
         run.outcome = Outcome()  # Slurm's ids come round again
     with _holding(context, owner):
@@ -90,18 +87,15 @@ def check(request: Request, display: Display, *, here: bool = False) -> list[Fin
     return findings
 
 
-def _enter(request: Request, *, submits: bool) -> Build:
-    try:
-        return Build(request, submits=submits)
-    except BuildError as error:
-        if known := logs.known_cause(str(error)):
-            raise Diagnosed(f"{error}\n{known.summary}\nfix: {known.fix}") from None
-        raise
+def _enter(request: Request, *, submits: bool) -> Build | Contained:
+    if "container" in request.profile.tree:
+        return Contained(request, submits=submits)
+    return work.enter(request, submits=submits)
 
 
 def run_job(frozen: Path, display: Display) -> str:
     """The inside of a job that `build` submitted."""
-    request = submit.thaw(frozen)
+    request = Request.read(frozen)
     workspace = Workspace(request.profile.site({**os.environ, **request.frozen}).paths.workspace)
     run = Run(workspace.layout, frozen.parent.name, display)
     owner = Owner(run.name, _identity(request), run.job or os.environ["SLURM_JOB_ID"], is_batch=True)
@@ -117,11 +111,11 @@ def run_job(frozen: Path, display: Display) -> str:
 
 def _identity(request: Request) -> str:
     """Equal for the same command, whether it is typed again or runs from a wrapper script."""
-    return fingerprint({key: value for key, value in request.profile.tree.items() if key != "slurm"}, request.until)
+    return fingerprint(request.profile.tree, request.until)
 
 
 @contextlib.contextmanager
-def _holding(context: Build, owner: Owner) -> Iterator[None]:
+def _holding(context: Build | Contained, owner: Owner) -> Iterator[None]:
     """Hold the workspace, and record how the run ends."""
     workspace, run = context.workspace, context.run
     workspace.create()
@@ -133,12 +127,11 @@ def _holding(context: Build, owner: Owner) -> Iterator[None]:
         run.save()
         if owner.is_batch:
             run.job = owner.job
-            Requeuer(context, os.environ["SLURM_JOB_ID"])
+            Requeuer(workspace, run, os.environ["SLURM_JOB_ID"])
             run.say(
                 f"job {owner.job} {'resumes' if os.environ.get('SLURM_RESTART_COUNT') else 'starts'} on {owner.host}"
             )
-        with context.temporary_folder():
-            yield
+        yield
     except KeyboardInterrupt:
         # A job keeps the lock, since Slurm may run it again; the lock lapses when Slurm says that it is over.
         if not owner.is_batch:
@@ -154,46 +147,15 @@ def _holding(context: Build, owner: Owner) -> Iterator[None]:
         raise
 
 
-def _work(context: Build) -> str:
-    """Run this host's steps. Returns the result, or nothing if the rest is for a job."""
-    workspace, request = context.workspace, context.request
-    steps = loop.steps_of(context)
-    loop.run_steps(context, [step for step in steps if step.downloads])
-    if finished := loop.finished_build(context):
-        if finished == workspace.current:
-            return _nothing_to_do(context)
-        workspace.make_current(finished)
-        return f"build {finished} was verified earlier and is current again\n{_how_to_use(context)}"
-
-    loop.run_steps(context, [step for step in steps if step.stage == "check"])
-    rest = [step for step in steps if step.stage not in loop.ON_LOGIN_NODE]
-    if context.submits and (needed := [step.name for step in rest if step.is_needed()]):
-        versions = " and ".join(f"{package.name} {package.version}" for package in context.plan.packages.values())
-        asked = " ".join(batch.arguments(context.site.slurm or {}))
-        context.run.say(f"{versions}; the job will: {', '.join(needed)}\nrequesting: {asked or 'the defaults'}")
-        return ""
-    loop.run_steps(context, rest)
-    if request.until != "verify":
-        return f"done up to {request.until}"
-    if request.prepared not in ("", context.plan.id):
-        workspace.aliases[request.prepared] = context.plan.id
-        workspace.save()
-    return f"build {context.plan.id} is verified and current\n{_how_to_use(context)}"
+def _work(context: Build | Contained) -> str:
+    return context.work() if isinstance(context, Contained) else work.work(context)
 
 
-def _succeed(context: Build, message: str) -> str:
+def _succeed(context: Build | Contained, message: str) -> str:
     # In this order, so that whoever sees the result finds the workspace free.
     context.workspace.lock.release()
     context.run.end(SUCCEEDED, message, 0)
     return message
-
-
-def _nothing_to_do(context: Build) -> str:
-    return f"nothing to do: build {context.workspace.current} is up to date\n{_how_to_use(context)}"
-
-
-def _how_to_use(context: Build) -> str:
-    return f"use it with: . {context.layout.current}/activate.sh"
 
 
 def _await(run: Run, job: str, display: Display, *, detach: bool, seen: int) -> str:

@@ -9,6 +9,7 @@ from hpctorch.diagnose.finding import NOTE, WARNING, Finding, faults
 from hpctorch.errors import Diagnosed
 from hpctorch.host import files, runtimes
 from hpctorch.steps.context import Step
+from hpctorch.steps.environment import conda_for
 
 
 class Check(Step):
@@ -36,7 +37,11 @@ class Check(Step):
         build = self.build
         if build.site.conda.in_place:
             return []
-        done = runtimes.repair(build.executor, build.toolchain.cxx, Path(build.plan.environment.prefix))
+        prefix = Path(build.plan.environment.prefix)
+        manager = conda_for(build, build.workspace.result("environment tools")["conda"])
+        if manager.refill_cache(prefix, build.layout.tmp / "refill"):
+            build.run.say("downloaded again the conda packages that had gone from paths.cache")
+        done = runtimes.repair(build.executor, build.toolchain.cxx, prefix)
         return [Finding("runtime", NOTE, repair) for repair in done]
 
     def _checks(self) -> list[Finding]:

@@ -61,7 +61,11 @@ class Configure(Step):
                     raise
                 if any("CMake Error" in line for line in output):
                     raise
-        findings = list(configured.compare(planned.tree / "build", executor.env, "\n".join(output)))
+        findings = list(
+            configured.compare(
+                planned.tree / "build", {**build.toolchain.inherited, **planned.variables}, "\n".join(output)
+            )
+        )
         if dropped := faults(findings):
             names = ", ".join(finding.name for finding in dropped)
             raise Diagnosed(

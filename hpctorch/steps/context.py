@@ -5,20 +5,21 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from hpctorch.diagnose.finding import Finding
-from hpctorch.host import files, shell, toolchain
+from hpctorch.errors import BuildError
+from hpctorch.host import files, relocated, shell, toolchain
 from hpctorch.host.allowance import allowance
 from hpctorch.host.executor import Executor
 from hpctorch.plan.build import PackagePlan, Plan, make_plan
 from hpctorch.plan.facts import Checkout, Environment, Facts
 from hpctorch.plan.variables import gpu_library_folders
 from hpctorch.site.expand import Unset, expand
-from hpctorch.site.profile import Profile
+from hpctorch.site.profile import FROM_CALLER, Profile
 from hpctorch.steps.run import Run
 from hpctorch.steps.workspace import Workspace
 
@@ -31,7 +32,24 @@ class Request:
     command: str = ""  # how to ask for the same from a login node
     only_checks: bool = False  # the caller prints every finding itself
     frozen: Mapping[str, str] = field(default_factory=dict)  # the submitter's values of the profile's variables
+    entry: Sequence[str] = ()  # in a container: the command by which a user's job gets in
     prepared: str = ""  # the id that the submitter planned, once it had fetched everything
+
+    def write(self, path: Path, **more: object) -> None:
+        files.write_record(path, {**asdict(self), **more}, 0o600)  # a source's URL may hold a token
+
+    @classmethod
+    def read(cls, path: Path) -> Request:
+        content = files.read_record(path)
+        if not content:
+            raise BuildError(f"{path} is missing: can this node see the workspace?")
+        known = {each.name: content[each.name] for each in fields(cls) if each.name in content}
+        return cls(**{**known, "profile": Profile(**content["profile"])})
+
+
+def strict_sections(submits: bool) -> list[str]:
+    """Where an unset variable of the caller's is an error."""
+    return [section for section in FROM_CALLER if submits or section != "slurm"]
 
 
 class Build:
@@ -41,13 +59,18 @@ class Build:
         self.request = request
         self.submits = submits
         self.caller = {**os.environ, **request.frozen}
-        strict = ("modules", "paths", "slurm") if submits else ("modules", "paths")
+        strict = strict_sections(submits)
         self.shell = shell.enter(request.profile.site(self.caller, strict=strict), self.caller)
         # A variable that is kept from the build may still be named by the profile.
         self.variables = {**shell.matching(self.caller, "shaping", "never", "active_prefixes"), **self.shell.env}
         self.site = request.profile.site(self.caller, self.variables, strict=strict)
         self.workspace = Workspace(self.site.paths.workspace)
         self.layout = self.workspace.layout
+        self.unpacked_mpi = None
+        if self.site.mpi.tarball:
+            self.workspace.create()
+            self.unpacked_mpi = relocated.unpack(Path(self.site.mpi.tarball), self.layout.mpi, self.shell.env)
+            self.shell = replace(self.shell, env=self.unpacked_mpi.applied_to(self.shell.env))
         self.toolchain = toolchain.probe(self.site, self.shell)
         self.allowance = allowance(os.environ)
         self.run = Run(self.layout)
@@ -68,6 +91,10 @@ class Build:
     @property
     def plan(self) -> Plan:
         return make_plan(self.site, self.facts)
+
+    @property
+    def planned_id(self) -> str:
+        return self.plan.id
 
     @property
     def executor(self) -> Executor:

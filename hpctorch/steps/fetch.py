@@ -59,11 +59,13 @@ class Fetch(Step):
     @cached_property
     def local_state(self) -> object:
         """What a source on this file system holds now."""
-        if is_url(self.source.location):
+        location = self.source.location.removeprefix("file://")
+        if is_url(location):
             return None
-        path = Path(self.source.location)
+        path = Path(location)
         if not path.exists():
             raise self.build.request.profile.error(f"{self.package}.source", f"there is no {path}")
+        self._refuse_if_ours(path, "source")
         if self.source.kind == "tarball":
             return path.stat().st_size, path.stat().st_mtime_ns
         if not path.is_dir():
@@ -76,9 +78,16 @@ class Fetch(Step):
         for index, patch in enumerate(self.settings.patches):
             if not Path(patch).is_file():
                 raise self.build.request.profile.error(f"{self.package}.patches.{index}", f"there is no file {patch}")
+            self._refuse_if_ours(Path(patch), f"patches.{index}")
         gpu = self.build.site.gpu
         # ROCm's hipify rewrites the tree, so no other build may use it afterwards.
-        return [files.digest(patch) for patch in self.settings.patches], gpu and gpu.kind == "rocm", self.bundles_nccl
+        rewriter = "hipify" if gpu and gpu.kind == "rocm" else None
+        return [files.digest(patch) for patch in self.settings.patches], rewriter, self.bundles_nccl
+
+    def _refuse_if_ours(self, path: Path, key: str) -> None:
+        if path.resolve().is_relative_to(self.build.layout.root.resolve()):
+            problem = f"{path} is in the workspace, whose files hpctorch replaces; copy it elsewhere first"
+            raise self.build.request.profile.error(f"{self.package}.{key}", problem)
 
     @property
     def bundles_nccl(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from hpctorch.host import elf, files, runtimes
@@ -51,8 +50,8 @@ class Install(Step):
                 if files.read_record(manifest)["prefix"] == str(plan.prefix):
                     manifest.unlink()
             return
-        if plan.folder.exists():
-            shutil.rmtree(plan.folder)
+        assert plan.id not in build.workspace.published(), "jobs may be using a verified build"
+        files.remove(plan.folder)
         manager = conda_for(build, build.workspace.result("environment tools")["conda"])
         manager.clone(Path(plan.environment.prefix), plan.prefix, offline=True)
         runtimes.repair(build.executor, build.toolchain.cxx, plan.prefix)

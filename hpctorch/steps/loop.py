@@ -43,7 +43,7 @@ def finished_build(build: Build) -> str:
     found = wanted if wanted in build.workspace.published() else build.workspace.aliases.get(wanted, "")
     if build.site.conda.in_place and not any(build.plan.prefix.glob("lib/python3*/site-packages/torch/__init__.py")):
         return ""
-    return found if build.request.until == "verify" and found in build.workspace.published() else ""
+    return found if build.request.until not in ON_LOGIN_NODE and found in build.workspace.published() else ""
 
 
 def run_steps(build: Build, steps: Sequence[Step]) -> None:
@@ -81,7 +81,7 @@ def _failure(build: Build, step: Step, error: Exception, offset: int) -> str:
     lines = [f"{step.name} failed: {error}"]
     if not isinstance(error, Diagnosed):
         lines += map(str, _explained(error, log, offset))
-    if step.downloads and slurm.in_allocation(os.environ):
+    if step.stage in ON_LOGIN_NODE and not isinstance(error, Diagnosed) and slurm.in_allocation(os.environ):
         lines.append(f"If this node has no network, first run on a login node: {build.request.command} --until check")
     return "\n".join([*lines, f"log: {log}"])
 

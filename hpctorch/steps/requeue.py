@@ -6,8 +6,8 @@ import signal
 from types import FrameType
 
 from hpctorch.host import slurm
-from hpctorch.steps.context import Build
-from hpctorch.steps.run import REQUEUED, RUNNING
+from hpctorch.steps.run import REQUEUED, RUNNING, Run
+from hpctorch.steps.workspace import Workspace
 
 MAX_REQUEUES = 10
 
@@ -15,17 +15,18 @@ MAX_REQUEUES = 10
 class Requeuer:
     """When it does not requeue, the job works on: it may yet finish, and nothing is lost if it does not."""
 
-    def __init__(self, build: Build, job: str) -> None:
-        self.build = build
+    def __init__(self, workspace: Workspace, run: Run, job: str) -> None:
+        self.workspace = workspace
+        self.run = run
         self.job = job
         self.finished_before = self._finished()
         signal.signal(signal.SIGUSR1, self._on_warning)
 
     def _finished(self) -> dict[str, float]:
-        return {name: step["finished"] for name, step in self.build.workspace.steps.items() if name != "check"}
+        return {name: step["finished"] for name, step in self.workspace.steps.items() if name != "check"}
 
     def _on_warning(self, number: int, frame: FrameType | None) -> None:
-        run, outcome = self.build.run, self.build.run.outcome
+        run, outcome = self.run, self.run.outcome
         progress = outcome.progress
         files_left = progress.total - progress.done if progress and progress.done else None
         # Ninja repeats a few rules on every run, so only a shorter remainder counts.

@@ -6,18 +6,17 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import hpctorch
 from hpctorch.diagnose import logs
-from hpctorch.errors import BuildError
 from hpctorch.host import files, slurm
 from hpctorch.host.checkout import text_of
 from hpctorch.host.lock import Owner
 from hpctorch.plan import batch
-from hpctorch.site.profile import Profile
-from hpctorch.steps.context import Build, Request
+from hpctorch.steps.contained import Contained
+from hpctorch.steps.context import Build
 from hpctorch.steps.run import FAILED, QUEUED, RUNNING, SUCCEEDED, Display, Progress, Run
 from hpctorch.text import last_lines
 
@@ -36,12 +35,12 @@ def own_start(build_arguments: Sequence[str]) -> list[str]:
     return batch.pinned_body(sys.executable, variables, build_arguments)
 
 
-def submit(build: Build, owner: Owner) -> str:
+def submit(build: Build | Contained, owner: Owner) -> str:
     run, profile = build.run, build.request.profile
     named = {"HOME", "MODULESHOME", *profile.variables(without=("setup", "paths.tmp"))}
     frozen = {name: os.environ[name] for name in named if name in os.environ and not name.startswith("SLURM_")}
-    request = replace(build.request, update=False, frozen=frozen, prepared=build.plan.id)
-    files.write_record(run.frozen, asdict(request), 0o600)
+    request = replace(build.request, update=False, frozen=frozen, prepared=build.planned_id)
+    request.write(run.frozen)
     options = batch.options(build.site, run.slurm_log)
     files.write_text(run.script, batch.script(options, own_start(["--job", str(run.frozen)])))
     run.outcome.status, run.outcome.progress = QUEUED, None
@@ -49,13 +48,6 @@ def submit(build: Build, owner: Owner) -> str:
     run.job = job = slurm.submit(run.script, batch.arguments(options), profile.cwd)
     build.workspace.lock.hand_over(replace(owner, job=job, is_batch=True))
     return job
-
-
-def thaw(path: Path) -> Request:
-    content = files.read_record(path)
-    if not content:
-        raise BuildError(f"{path} is missing: can this node see the workspace?")
-    return Request(**{**content, "profile": Profile(**content["profile"])})
 
 
 def follow(run: Run, job: str, display: Display, seen: int) -> None:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import tempfile
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from hpctorch import __version__, probes
 from hpctorch.data import table
+from hpctorch.diagnose.doctor import loading, survey
 from hpctorch.diagnose.finding import FAULT, OK, Finding, faults
-from hpctorch.errors import CommandFailed
-from hpctorch.host import files, shell
+from hpctorch.errors import CommandFailed, Diagnosed
+from hpctorch.host import files, shell, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.plan.variables import is_on
 from hpctorch.steps import activation
+from hpctorch.steps.activation import activated
 from hpctorch.steps.compile import wheel_of
 from hpctorch.steps.context import Step
 from hpctorch.steps.workspace import MANIFEST
@@ -40,38 +44,49 @@ class Verify(Step):
     def run(self) -> None:
         build, site = self.build, self.build.site
         activate = activation.write(build)
-        alone = ["import", "optimiser", "linalg", *(["nms", "jpeg"] if site.torchvision else [])]
+        gpu, plan = site.gpu, build.plan
+        expected = {
+            "prefix": str(plan.prefix),
+            "version": plan.torch.version,
+            "gpu": bool(gpu),
+            "gpu_devices": gpu and GPU_DEVICES[gpu.kind],
+            "nccl": is_on(plan.torch.variables["USE_NCCL"]),
+        }
+        clean = Executor({**table("variables")["launch"], **shell.scrubbed(build.caller)}, build.run.log)
         together = ["mpi", *(["gpu-mpi"] if site.mpi.gpu_aware else []), "nccl"]
         findings = []
-        for checks, launcher in ((alone, []), (together, [*shlex.split(site.mpi.launcher), "-n", "2"])):
-            findings += self._probe(activate, checks, launcher)
+        for checks, launcher in (
+            (checks_alone(bool(site.torchvision)), []),
+            (together, [*shlex.split(site.mpi.launcher), "-n", "2"]),
+        ):
+            findings += probe(clean, plan.folder, [*launcher, "python"], checks, expected)
             if failed := faults(findings):
                 raise CommandFailed(
                     "\n".join(["the build does not work, so `current` has not moved", *map(str, failed)])
                 )
+        findings += self._loaded(activate)
+        if failed := faults(findings):
+            raise Diagnosed(
+                "\n".join(["the build loads the wrong libraries, so `current` has not moved", *map(str, failed)])
+            )
         build.run.say("\n".join(map(str, findings)))
         self._publish(findings)
 
-    def _probe(self, activate: Path, checks: Sequence[str], launcher: Sequence[str]) -> list[Finding]:
-        build, plan, gpu = self.build, self.build.plan, self.build.site.gpu
-        clean = Executor({**table("variables")["launch"], **shell.scrubbed(build.caller)}, build.run.log)
-        # In the workspace, which every node of the job can see.
-        with tempfile.TemporaryDirectory(prefix="verify-", dir=plan.folder) as results:
-            expected = {
-                "prefix": str(plan.prefix),
-                "version": plan.torch.version,
-                "gpu": bool(gpu),
-                "gpu_devices": gpu and GPU_DEVICES[gpu.kind],
-                "nccl": is_on(plan.torch.variables["USE_NCCL"]),
-                "meeting_file": f"{results}/nccl-store",
-            }
-            probe = [*launcher, "python", str(PROBE), results, ",".join(checks), json.dumps(expected)]
-            ending = ""
-            try:
-                clean.run(["/bin/sh", "-c", '. "$0" && exec "$@"', activate, *probe], results, timeout=TIME_LIMIT)
-            except CommandFailed as error:
-                ending = str(error).replace("sh", Path(probe[0]).name, 1)
-            return _collect(Path(results), checks, ending)
+    def _loaded(self, activate: Path) -> list[Finding]:
+        build, gpu = self.build, self.build.site.gpu
+        clean = Executor(shell.scrubbed(build.caller))
+        (seen,) = survey.take(clean, [*activated(activate), "python"], cwd=activate.parent, timeout=TIME_LIMIT)
+        compiling = build.compiling(build.plan.torch)
+        intended = {"mpi": toolchain.linked_mpi(compiling, build.toolchain.cc, build.tmp)}
+        if (
+            gpu
+            and isinstance(gpu.nccl, str)
+            and gpu.nccl
+            and is_on(compiling.env["USE_NCCL"])
+            and is_on(compiling.env["USE_SYSTEM_NCCL"])
+        ):
+            intended["nccl"] = [gpu.nccl]
+        return [*loading.confirm(seen, intended), *loading.concerns(seen)]
 
     def _publish(self, findings: list[Finding]) -> None:
         build, plan = self.build, self.build.plan
@@ -99,12 +114,32 @@ class Verify(Step):
         build.workspace.make_current(plan.id)
 
 
-def _collect(results: Path, checks: Sequence[str], ending: str) -> list[Finding]:
+def checks_alone(has_torchvision: bool) -> list[str]:
+    return ["import", "optimiser", "linalg", *(["nms", "jpeg"] if has_torchvision else [])]
+
+
+def probe(
+    executor: Executor, folder: Path, python: Sequence[str], checks: Sequence[str], expected: Mapping[str, object]
+) -> list[Finding]:
+    """Run probes/verify.py through the activate.sh in `folder`."""
+    # In the workspace, which every node of the job can see.
+    with tempfile.TemporaryDirectory(prefix="verify-", dir=folder) as results:
+        settings = json.dumps({**expected, "meeting_file": f"{results}/nccl-store"})
+        command = [*activated(folder / "activate.sh"), *python, str(PROBE), results, ",".join(checks), settings]
+        ending, said = "", deque[str](maxlen=6)
+        try:
+            executor.run(command, results, said.append, timeout=TIME_LIMIT)
+        except CommandFailed as error:
+            ending = re.sub("^sh", Path(python[0]).name, str(error))
+        return _collect(Path(results), checks, ending, "\n".join(said))
+
+
+def _collect(results: Path, checks: Sequence[str], ending: str, said: str) -> list[Finding]:
     """The worst that any rank reported, up to the first fault."""
     findings = []
     for name in checks:
         reports = [Finding(name, *json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
-        never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}")
+        never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}", said)
         findings.append(min(reports, key=_urgency, default=never_ran))
         if findings[-1].level == FAULT:
             return findings

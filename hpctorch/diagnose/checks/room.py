@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpctorch.data import table
 from hpctorch.diagnose.checks.subject import Subject, fault, for_the_job, ok
-from hpctorch.diagnose.finding import Finding
+from hpctorch.diagnose.finding import UNCHECKED, Finding
 from hpctorch.host import slurm as scheduler
 from hpctorch.plan import batch
 from hpctorch.text import duration, size
@@ -88,6 +88,9 @@ def memory(subject: Subject) -> Iterator[Finding]:
 
 def slurm(subject: Subject) -> Iterator[Finding]:
     if not subject.on_login_node:
+        return
+    if subject.site.container:
+        yield Finding("", UNCHECKED, "Slurm cannot be asked from inside the container")
         return
     if not scheduler.is_installed():
         yield fault("the profile asks for Slurm", "sbatch was not found", "to build on this machine, add --here")

@@ -1,0 +1,42 @@
+"""pack."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hpctorch.cli import display, options
+from hpctorch.steps.history import choose_workspace
+from hpctorch.steps.pack import Choices, pack
+
+
+def register(commands: Any) -> None:
+    parser = options.add_command(commands, "pack", handle_pack, reports=True)
+    options.add_workspace_choice(parser)
+    parser.add_argument("--build", metavar="ID", help="default: the current one")
+    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("wheelhouse"), help="default: ./wheelhouse")
+    parser.add_argument(
+        "--bundle", metavar="PATTERN", action="append", default=[], help="carry a library that would stay outside"
+    )
+    parser.add_argument(
+        "--exclude", metavar="PATTERN", action="append", default=[], help="leave a library to the target"
+    )
+    parser.add_argument("--patchelf", metavar="PATH", default="", help="default: the workspace's own")
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+
+
+def handle_pack(arguments: argparse.Namespace) -> None:
+    """Turn a build's wheels into ones that install elsewhere."""
+    workspace = choose_workspace(arguments.site, arguments.workspace, may_guess=True)
+    choices = Choices(arguments.bundle, arguments.exclude, arguments.patchelf and os.path.abspath(arguments.patchelf))
+    with display.opened() as shown:
+        packed = pack(workspace, arguments.build, arguments.out.absolute(), choices, shown, is_inside=arguments.inside)
+    if arguments.json:
+        options.print_json(asdict(packed))
+        return
+    print(*packed.wheels, "The target must provide:", sep="\n")
+    for kind, names in packed.target_provides.items():
+        print(f"  {kind}: {', '.join(names)}")

@@ -1,0 +1,198 @@
+"""What is wrong with the libraries that a torch loads."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from hpctorch.data import table
+from hpctorch.diagnose import logs
+from hpctorch.diagnose.doctor.survey import Library, Survey
+from hpctorch.diagnose.finding import FAULT, NOTE, OK, UNCHECKED, UNKNOWN, WARNING, Finding
+from hpctorch.plan.versions import within
+
+# Frames of the signal handler, of the interpreter and of the loader are never the culprit.
+_BYSTANDERS = re.compile(r"(lib)?(python|ffi|c[.-]|pthread|dl[.-]|gcc_s)|ld-|_ctypes|linux-vdso")
+
+
+def judge(survey: Survey) -> Iterator[Finding]:
+    if not survey.facts.get("is_complete"):
+        yield _failed_import(survey)
+    yield from _nccl(survey)
+    yield from _plugin(survey)
+    yield from _openmp(survey)
+    for library in survey.libraries:
+        if library.shadows and library.role in table("libraries")["belong_to_the_site"]:
+            evidence = f"loaded: {library.path} ({library.why})\nnot loaded: {library.shadows} (LD_LIBRARY_PATH)"
+            fix = f"remove the loaded copy, or export LD_PRELOAD={library.shadows}"
+            yield Finding(library.role, WARNING, "another copy wins over the site's", evidence, fix)
+    if misaligned := survey.facts["misaligned"]:
+        summary = "a LOAD segment is misaligned, as patchelf 0.18 leaves it; glibc 2.34 and older refuse such a file"
+        yield Finding(
+            "alignment",
+            WARNING,
+            summary,
+            "\n".join(misaligned),
+            "pack the wheel again with `hpctorch pack`, or with patchelf 0.17.2",
+        )
+
+
+def confirm(survey: Survey, intended: Mapping[str, Sequence[str]]) -> Iterator[Finding]:
+    """That each role's library is one of these files, or lies in one of these folders."""
+    for role, places in intended.items():
+        roots = [Path(place).resolve() for place in places]
+        # A module's folder may be a view of links into another.
+        roots += [path.resolve() for root in roots if root.is_dir() for path in root.glob(f"lib*/lib*{role[1:]}*")]
+        for library in survey.all(role):
+            if any(map(Path(library.path).is_relative_to, roots)):
+                yield Finding(f"loads-{role}", OK, f"{library.version} from {library.path}")
+            else:
+                fix = f"remove that copy, or take it out of {library.why}"
+                yield Finding(f"loads-{role}", FAULT, "it is not the site's", f"{library.path} ({library.why})", fix)
+        if not survey.all(role):
+            yield Finding(f"loads-{role}", UNCHECKED, "no shared library of a known name is loaded")
+
+
+def concerns(survey: Survey) -> Iterator[Finding]:
+    """For a build that has just been seen to work, so nothing here is more than a warning."""
+    yield from (replace(finding, level=WARNING) for finding in judge(survey) if finding.level in (FAULT, WARNING))
+
+
+def _failed_import(survey: Survey) -> Finding:
+    facts = survey.facts
+    if "error" in facts:
+        return _import_error(survey, facts["error"])
+    said, _, stack = facts["stderr"].partition("native stack:")
+    frames = re.findall(r"^(/[^(\n]+)\(([^+)]*)", stack, re.MULTILINE)
+    library, symbol = next((frame for frame in frames if not _BYSTANDERS.match(os.path.basename(frame[0]))), ("", ""))
+    place = f"in {library}" + (f", in {symbol}" if symbol else "") if library else f"after starting {facts['starting']}"
+    what = "loading NCCL's plugin or libfabric" if survey.torch else "`import torch`"
+    if facts["hung"]:
+        fix = "check that library's file system, driver and licence server, or raise --timeout"
+        return Finding("import", FAULT, f"{what} hangs {place}", said[-300:], fix)
+    number = abs(facts["exit_code"]) % 128
+    ending = signal.strsignal(number) if facts["exit_code"] not in range(128) else f"exit code {number}"
+    known = logs.known_cause(f"{said}\n{ending}")
+    fix = (
+        f"{known.summary} {known.fix}"
+        if known
+        else "load torch's own modules, and take other copies of that library out of LD_LIBRARY_PATH and LD_PRELOAD"
+    )
+    return Finding("import", FAULT, f"{what} crashes {place} ({ending})", said[-300:], fix)
+
+
+def _import_error(survey: Survey, trace: str) -> Finding:
+    last = trace.strip().rpartition("\n")[2]
+    if "No module named 'torch'" in last:
+        return Finding(
+            "import",
+            FAULT,
+            f"{survey.facts['python']} has no torch",
+            last,
+            "activate the build, or name its Python with --python",
+        )
+    known = logs.known_cause(f"{survey.facts['stderr']}\n{trace}")
+    # The library that should have supplied a symbol is not in the message, but usually shares its prefix.
+    suspects = [
+        each
+        for each in survey.libraries
+        if re.search(rf"{re.escape(each.role)}|{re.escape(os.path.basename(each.path))}", last, re.IGNORECASE)
+    ]
+    evidence = [
+        known.evidence if known else last,
+        *(f"{each.path} is {each.version or 'loaded'} ({each.why})" for each in suspects),
+    ]
+    summary = f"`import torch` fails. {known.summary}" if known else "`import torch` fails, in a way that is not known"
+    return Finding(
+        "import",
+        FAULT,
+        summary,
+        "\n".join(evidence),
+        known.fix if known else "load the modules that torch was built with",
+    )
+
+
+def _nccl(survey: Survey) -> Iterator[Finding]:
+    built, copies = survey.torch.get("nccl_headers"), survey.all("nccl")
+    for loaded in copies:
+        if built and loaded.version and loaded.version != built:
+            is_older = Version(loaded.version) < Version(built)
+            summary = f"torch was built with NCCL {built}, but loads {loaded.version}"
+            fix = f"take that copy out of {loaded.why}" + ("" if is_older else ", unless a newer one is intended")
+            yield Finding("nccl", FAULT if is_older else WARNING, summary, f"{loaded.path} ({loaded.why})", fix)
+
+
+def interfaces_of(nccl: str) -> range | None:
+    rows = table("libraries")["plugin_interfaces"]
+    return next(
+        (range(rows[versions][0], rows[versions][1] + 1) for versions in rows if nccl and within(nccl, versions)), None
+    )
+
+
+def is_usable(plugin: Library, nccl: str) -> bool | None:
+    taken = interfaces_of(nccl)
+    if plugin.details["error"] or not plugin.details["interfaces"]:
+        return False
+    return None if taken is None else any(number in taken for number in plugin.details["interfaces"])
+
+
+def _plugin(survey: Survey) -> Iterator[Finding]:
+    nccl, plugin = survey.first("nccl"), survey.first("plugin")
+    if not (nccl and survey.facts.get("is_complete")):
+        return
+    if not plugin:
+        names, on_disk = survey.facts.get("plugin_names", []), survey.machine["plugins_on_disk"]
+        is_needed = {"efa", "slingshot"} & set(survey.machine["fabrics"])
+        if names and (is_needed or "NCCL_NET_PLUGIN" in survey.variables):
+            fix = f"add {os.path.dirname(on_disk[0])} to LD_LIBRARY_PATH" if on_disk else "load or install aws-ofi-nccl"
+            fix = "export NCCL_NET_PLUGIN=ofi" if survey.facts["has_named_ofi"] else fix
+            yield Finding(
+                "plugin",
+                WARNING,
+                "NCCL finds no network plugin, and will fall back to TCP",
+                f"tried {', '.join(names)}",
+                fix,
+            )
+        return
+    usable, taken = is_usable(plugin, nccl.version), interfaces_of(nccl.version)
+    offered = ", ".join(f"v{number}" for number in plugin.details["interfaces"]) or "none"
+    if plugin.details["error"]:
+        fix = "put what it needs, usually the site's libfabric, on LD_LIBRARY_PATH"
+        yield Finding(
+            "plugin", FAULT, "it does not load, and NCCL will carry on without it", plugin.details["error"], fix
+        )
+    elif usable is None:
+        yield Finding(
+            "plugin",
+            UNKNOWN,
+            f"which interfaces NCCL {nccl.version} takes is not known",
+            f"the plugin offers {offered}",
+        )
+    elif not usable:
+        evidence = f"{plugin.path} offers {offered}" + (f"; NCCL takes v{taken[0]} to v{taken[-1]}" if taken else "")
+        yield Finding(
+            "plugin",
+            FAULT,
+            f"NCCL {nccl.version} cannot use it, and will carry on without it",
+            evidence,
+            "load a plugin that was built for this NCCL",
+        )
+
+
+def _openmp(survey: Survey) -> Iterator[Finding]:
+    runtimes = survey.all("openmp")
+    if len(runtimes) > 1:
+        evidence = "\n".join(f"{each.path} is {each.details['kind']} ({each.why})" for each in runtimes)
+        if len({each.details["kind"] for each in runtimes}) > 1:
+            fix = "export MKL_THREADING_LAYER=GNU if MKL brought the second, and take any out of LD_PRELOAD"
+            yield Finding("openmp", FAULT, "two OpenMP runtimes are loaded, each with its own threads", evidence, fix)
+        else:
+            yield Finding(
+                "openmp", NOTE, "two copies of one OpenMP runtime are loaded, as wheels bring their own", evidence
+            )

@@ -1,0 +1,28 @@
+"""`hpctorch doctor --export` as a Python call."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from hpctorch.diagnose.doctor import survey
+from hpctorch.diagnose.doctor.report import examine
+from hpctorch.host.executor import Executor
+
+
+def apply(fabric: str | None = None) -> dict[str, str | None]:
+    """Set this network's variables in os.environ, and return the changes; None is a variable that was removed.
+
+    Call it before `import torch`. It imports torch once in a child process, to see what that loads.
+    `fabric` names the network, in place of looking for it.
+    """
+    if "torch" in sys.modules:
+        raise RuntimeError("call hpctorch.fabric.apply() before importing torch")
+    reports = examine(
+        lambda variables: survey.take(Executor().with_env(variables), [sys.executable], cwd=os.getcwd()), fabric
+    )
+    advice = reports[0].advice
+    for name in advice.unset:
+        del os.environ[name]
+    os.environ.update(advice.set)
+    return {**dict.fromkeys(advice.unset), **advice.set}

@@ -1,0 +1,70 @@
+"""One host's share of a build."""
+
+from __future__ import annotations
+
+from hpctorch.diagnose import logs
+from hpctorch.errors import BuildError, Diagnosed
+from hpctorch.plan import batch
+from hpctorch.steps import loop
+from hpctorch.steps.activation import RUN_SCRIPT
+from hpctorch.steps.context import Build, Request
+
+
+def enter(request: Request, *, submits: bool) -> Build:
+    try:
+        return Build(request, submits=submits)
+    except BuildError as error:
+        if known := logs.known_cause(str(error)):
+            raise Diagnosed(f"{error}\n{known.summary}\nfix: {known.fix}") from None
+        raise
+
+
+def is_up_to_date(context: Build) -> bool:
+    """Reads only, so it needs no lock."""
+    current = context.workspace.current
+    early = [step for step in loop.steps_of(context) if step.downloads]
+    return bool(current) and not any(step.is_needed() for step in early) and loop.finished_build(context) == current
+
+
+def work(context: Build) -> str:
+    """Returns the result, or nothing if the rest is for a job."""
+    with context.temporary_folder():
+        return _work(context)
+
+
+def _work(context: Build) -> str:
+    workspace, request = context.workspace, context.request
+    steps = loop.steps_of(context)
+    loop.run_steps(context, [step for step in steps if step.downloads])
+    if finished := loop.finished_build(context):
+        if finished == workspace.current:
+            return nothing_to_do(context)
+        if request.until != "verify":
+            return f"nothing to do: build {finished} was verified earlier"
+        workspace.make_current(finished)
+        return f"build {finished} was verified earlier and is current again\n{_how_to_use(context)}"
+
+    loop.run_steps(context, [step for step in steps if step.stage == "check"])
+    rest = [step for step in steps if step.stage not in loop.ON_LOGIN_NODE]
+    if context.submits and (needed := [step.name for step in rest if step.is_needed()]):
+        versions = " and ".join(f"{package.name} {package.version}" for package in context.plan.packages.values())
+        asked = " ".join(batch.arguments(context.site.slurm or {}))
+        context.run.say(f"{versions}; the job will: {', '.join(needed)}\nrequesting: {asked or 'the defaults'}")
+        return ""
+    loop.run_steps(context, rest)
+    if request.until != "verify":
+        return f"done up to {request.until}"
+    if request.prepared not in ("", context.plan.id):
+        workspace.aliases[request.prepared] = context.plan.id
+        workspace.save()
+    return f"build {context.plan.id} is verified and current\n{_how_to_use(context)}"
+
+
+def nothing_to_do(context: Build) -> str:
+    return f"nothing to do: build {context.workspace.current} is up to date\n{_how_to_use(context)}"
+
+
+def _how_to_use(context: Build) -> str:
+    if context.site.container:
+        return f"use it with: {context.layout.current}/{RUN_SCRIPT} COMMAND"
+    return f"use it with: . {context.layout.current}/activate.sh"
