@@ -107,7 +107,12 @@ def tool(name, *specs, without=()):
 
 
 def bad_patchelf():
-    return tool("patchelf", "patchelf=0.18.0") / "bin/patchelf"
+    """Its makers have withdrawn it, but pip still gives it to an exact pin."""
+    folder = CACHE / "tools/patchelf"
+    with alone("patchelf"):
+        if not (folder / "bin/patchelf").exists():
+            run(sys.executable, "-m", "pip", "install", "--upgrade", "--target", folder, "patchelf==0.18.0.0")
+    return folder / "bin/patchelf"
 
 
 def apptainer():

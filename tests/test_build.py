@@ -38,12 +38,12 @@ def user(tmp_path_factory):
     user.site = user.profile(
         modules={"use": [str(LAB / "modules/Core")], "load": ["GCC", "OpenMPI/4"]},
         inputs={"note": {"default": AWKWARD.replace("$", "$$")}},
-        setup=["source ./site.sh", "module is-loaded GCC", "[[ -n $BASH_VERSION ]] && cd /"],
+        setup=['source ./site.sh "$note"', "module is-loaded GCC", "[[ -n $BASH_VERSION ]] && cd /"],
         conda={"python": "3.11"},
         run_env={"GREETING": "${note}"},
         **miniature(user.folder / "sources"),
     )
-    write(user.folder / "site.sh", 'export FROM_SETUP="$note"')
+    write(user.folder / "site.sh", 'export FROM_SETUP="$1"')
     # A caller's shell that would spoil the build if any of it got through.
     write(user.folder / "leak/numpy.py", "raise SystemExit('PYTHONPATH leaked')")
     write(user.folder / "active/bin/mpicc", "#!/bin/sh\nexit 1\n", 0o755)
@@ -258,14 +258,22 @@ def test_a_wheel_that_patchelf_misaligned_is_not_written(user):
     assert not (user.folder / "bad").exists()
 
 
-def test_a_wheel_that_does_not_import_is_not_written(user):
-    # Stands in for a patchelf that leaves the bundled libraries out of reach.
-    real = user.workspace / "tools/bin/patchelf"
+@pytest.mark.parametrize(
+    ("stand_in", "complaint"),
+    [
+        ("true", "which auditwheel did not bundle"),
+        (
+            'PATCHELF "$@" && for last; do :; done && PATCHELF --remove-rpath "$last"',
+            "do not work in a clean environment",
+        ),
+    ],
+)
+def test_a_wheel_that_would_not_import_is_not_written(user, stand_in, complaint):
+    script = f'#!/bin/sh\ncase $1 in --version | --print*) exec PATCHELF "$@" ;; esac\n{stand_in}\n'
     careless = write(
-        user.folder / "patchelf", f'#!/bin/sh\ncase "$*" in *--set-rpath*) ;; *) exec {real} "$@" ;; esac\n', 0o755
+        user.folder / "patchelf", script.replace("PATCHELF", f"{user.workspace}/tools/bin/patchelf"), 0o755
     )
-    failed = user.hpctorch("pack", "--out", "bad", "--patchelf", careless, code=1)
-    assert "do not work in a clean environment" in failed.stderr
+    assert complaint in user.hpctorch("pack", "--out", "bad", "--patchelf", careless, code=1).stderr
     assert not (user.folder / "bad").exists()
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from support import IMAGE, User, apptainer, miniature, other_open_mpi, run, write
 
-from hpctorch.host import container
+from hpctorch.host import container, elf
 from hpctorch.site.model import Container
 
 ALL_REDUCE = (
@@ -36,7 +36,7 @@ def user(tmp_path_factory, slurm):
     user.site = user.profile(
         extends="manylinux-hpcx",
         modules={"use": [str(user.folder / "modules")], "load": ["Apptainer"]},
-        container=str(IMAGE),
+        container={"image": str(IMAGE), "options": ["--no-home"]},
         setup=["export OMPI_CC=gcc OMPI_CXX=g++ OMPI_MCA_plm=isolated"],
         cuda=None,
         conda={"python": "3.11"},
@@ -51,6 +51,8 @@ def test_it_builds_and_verifies_against_the_relocated_mpi(user):
     assert not (IMAGE / "usr/bin/mpicc").exists()
     assert "submitted job" in user.said
     assert f"from {user.workspace}/mpi/" in next(line for line in user.said.splitlines() if "loads-mpi" in line)
+    library = next(user.current.glob("env/lib/*/site-packages/torch/lib/libtorch_cpu.so"))
+    assert elf.search_path(library)[0].endswith("/ompi/lib")
     launch = ["mpirun", "--oversubscribe", "-n", "2", "python", "-c", ALL_REDUCE]
     assert user.run(user.current / "run", *launch).stdout.count("[2.0]") == 2
 

@@ -188,8 +188,9 @@ def test_export_and_the_python_call_keep_what_was_chosen_unless_it_aborts(user):
     assert "FI_EFA_IFACE" not in env
     assert "RDMAV_FORK_SAFE=1" in env
 
-    call = "import hpctorch.fabric, os; print(hpctorch.fabric.apply('efa'), 'FI_EFA_IFACE' in os.environ)"
-    assert user.run(sys.executable, "-c", call, env={"FI_EFA_IFACE": ""}).stdout == "{'FI_EFA_IFACE': None} False\n"
+    call = "import hpctorch.fabric, os; changes = hpctorch.fabric.apply('efa'); name = 'FI_EFA_IFACE'"
+    call += "; print(changes[name], name in os.environ, os.environ['FI_EFA_SET_CUDA_SYNC_MEMOPS'])"
+    assert user.run(sys.executable, "-c", call, env={"FI_EFA_IFACE": ""}).stdout == "None False 0\n"
 
 
 def test_the_hardware_is_read_from_files(user):

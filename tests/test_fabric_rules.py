@@ -9,8 +9,14 @@ from hpctorch.probes.importer import plugin_names
 
 RULES = {rule["id"]: (name, rule) for name in fabric.FABRICS for rule in table("fabrics")[name]}
 RECENT = {
-    "nccl": "2.26.2", "plugin": "1.14.0", "libfabric": "2.1.0", "installer": "1.40.0", "cuda": "12.4",
-    "instance": "p5.48xlarge", "interface": "lo", "aws_build": True,
+    "nccl": "2.26.2",
+    "plugin": "1.14.0",
+    "libfabric": "2.1.0",
+    "installer": "1.40.0",
+    "cuda": "12.4",
+    "instance": "p5.48xlarge",
+    "interface": "lo",
+    "aws_build": True,
     **dict.fromkeys(["sync_memops", "static_nccl", "rocm", "only_named_ofi", "usable_ofi"], False),
 }
 

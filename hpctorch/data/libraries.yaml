@@ -34,3 +34,8 @@ stay_outside:
   MPI: [libmpi.so*, libmpi_*, libmpich*, libmpicxx*, libmpifort*, libopen-pal*, libopen-rte*, libpmi*]
   the network: [libfabric*, "libuc?.so*", libibverbs*, librdmacm*, libefa*, libcxi*, libhcoll*, libpsm2*]
   the GPU driver: [libcuda.so*, libnvidia-*, libdrm*]
+
+# What a wheel may count on: manylinux-policy.json of pypa/auditwheel, less its graphics libraries.
+on_every_system: [ld-linux*, ld64.so*, libc.so.6, libm.so.6, libmvec.so.1, libdl.so.2, librt.so.1, libpthread.so.0,
+                  libutil.so.1, libanl.so.1, libresolv.so.2, libnsl.so.1, libgcc_s.so.1, libstdc++.so.6, libatomic.so.1,
+                  libz.so.1, libexpat.so.1]

@@ -68,9 +68,11 @@ class Install(Step):
         with zipfile.ZipFile(wheel) as archive:
             names = [name for name in archive.namelist() if ".so" in name or "/bin/" in name]
         ours = (plan.environment.prefix, str(build.layout.sources), str(build.layout.staged))
+        # A relocated MPI's wrappers may still name the place where it was first installed.
+        relocated = build.unpacked_mpi.libraries if build.unpacked_mpi else ()
         for path in (self._site_packages() / name for name in names):
             entries = elf.search_path(path) if elf.is_elf(path) else None
             if entries is not None:
                 kept = [entry for entry in entries if not any(Path(entry).is_relative_to(root) for root in ours)]
-                search = ":".join([*kept, str(plan.prefix / "lib")])
+                search = ":".join(dict.fromkeys([*relocated, *kept, str(plan.prefix / "lib")]))
                 build.executor.run([build.layout.tools_bin / "patchelf", "--force-rpath", "--set-rpath", search, path])

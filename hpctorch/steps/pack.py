@@ -120,13 +120,14 @@ class _Packer:
                     " so glibc 2.34 and older would refuse it.\n"
                     "fix: patchelf 0.18 does that; use 0.17.2, and libraries that 0.18 has not touched"
                 )
+            provides = self._left_to_the_target(binaries)
             self.display.show(Progress("trying them in a clean environment"))
             self._prove(wheels)
         except CommandFailed as error:
             with self.log.path.open("rb") as log:
                 lines = [f"no wheel was written: {error}", *map(str, logs.explain(log)), f"log: {self.log.path}"]
             raise BuildError("\n".join(lines)) from None
-        return Packed(list(map(str, wheels)), self._left_to_the_target(binaries))
+        return Packed(list(map(str, wheels)), provides)
 
     @staticmethod
     def _unpack(wheel: Path, tree: Path) -> list[Path]:
@@ -204,6 +205,10 @@ class _Packer:
         provides = {
             kind: [name for name in needed if _overlaps(name, patterns)] for kind, patterns in self.outside.items()
         }
+        # The trial's Python would find these in the build's environment, so the trial cannot miss them.
+        allowed = [*table("libraries")["on_every_system"], *(name for names in provides.values() for name in names)]
+        if stray := [name for name in needed if not _overlaps(name, allowed)]:
+            raise BuildError(f"no wheel was written: they need {', '.join(stray)}, which auditwheel did not bundle")
         versions = {version for path in binaries for version in elf.needed_versions(path)}
         provides["the system"] = list(_system_needs(versions))
         tags = {Path(package["wheel"]).name.split("-")[2] for package in self.manifest["packages"].values()}
