@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 
 from hpctorch.diagnose.doctor import survey
 from hpctorch.diagnose.doctor.report import examine
+from hpctorch.diagnose.finding import concerns
 from hpctorch.host.executor import Executor
 
 
@@ -14,13 +16,15 @@ def apply(fabric: str | None = None) -> dict[str, str | None]:
     """Set this network's variables in os.environ, and return the changes; None is a variable that was removed.
 
     Call it before `import torch`. It imports torch once in a child process, to see what that loads.
-    `fabric` names the network, in place of looking for it.
+    `fabric` names the network, in place of looking for it. Faults and doubts become RuntimeWarnings.
     """
     if "torch" in sys.modules:
         raise RuntimeError("call hpctorch.fabric.apply() before importing torch")
     reports = examine(
         lambda variables: survey.take(Executor().with_env(variables), [sys.executable], cwd=os.getcwd()), fabric
     )
+    for finding in concerns(reports[0].findings):
+        warnings.warn(str(finding), RuntimeWarning, stacklevel=2)
     advice = reports[0].advice
     for name in advice.unset:
         del os.environ[name]

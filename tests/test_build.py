@@ -28,6 +28,7 @@ from support import (
 )
 
 from hpctorch.host import elf
+from hpctorch.steps.pack import is_tagged_too_new
 
 AWKWARD = 'it\'s "a" $(touch pwned) `id` 100% \\ \nsecond line'
 
@@ -224,6 +225,9 @@ def test_a_terminal_gets_a_live_bar(user):
 def test_packed_wheels_run_on_two_ranks_while_the_workspace_is_away(user):
     packed = json.loads(user.hpctorch("pack", "--json").stdout)
     assert "libmpi.so.40" in packed["target_provides"]["MPI"]
+    assert "a libstdc++ with GLIBCXX_3.4.30" in packed["target_provides"]["the system"]
+    assert not is_tagged_too_new(Path(packed["wheels"][0]).name)
+    assert is_tagged_too_new(re.sub(r"manylinux_2_\d+", "manylinux_2_99", Path(packed["wheels"][0]).name))
     carried = [name for wheel in packed["wheels"] for name in zipfile.ZipFile(wheel).namelist() if ".libs/lib" in name]
     assert {"libopenblas", "libjpeg"} <= {re.sub(r"p?-.*", "", Path(name).name) for name in carried}
     assert not any("libmpi" in name for name in carried)

@@ -110,6 +110,9 @@ def test_the_plugin_is_searched_for_as_nccl_would(user):
     install_torch(user, tag="--enable-new-dtags")  # a RUNPATH is not inherited
     assert "will fall back to TCP" in doctor(user, "--fabric=efa")["said"]
 
+    assert "NCCL_NET demands it" in doctor(user, code=1, NCCL_NET="AWS Libfabric")["said"]
+    assert "fall back to TCP" in user.hpctorch("doctor", "--export", "--fabric=efa", "--python", sys.executable).stderr
+
     named = plugin(user.folder / "ofi", version="1.5.0", name="libnccl-net-ofi.so").parent
     advised = doctor(user, "--fabric=efa", LD_LIBRARY_PATH=named)["set"]
     assert (advised["NCCL_NET_PLUGIN"], advised["FI_PROVIDER"]) == ("ofi", "efa")
@@ -234,3 +237,7 @@ def test_nodes_shows_only_where_they_differ(user, slurm):
     assert "n2: 2.22.3" in shown
     assert "nccl on n2: torch was built with" in shown
     assert "libfabric" not in shown
+
+    write(python, script.replace(f"export LD_PRELOAD={newer}", "exit 2"), 0o755)
+    command = ["salloc", "--quiet", "--nodes=2", HPCTORCH, "doctor", "--nodes=2", "--python", python]
+    assert "only n1 answered" in user.run(*command, env=slurm, code=1).stdout

@@ -12,9 +12,11 @@ from typing import Any
 from hpctorch.cli import options
 from hpctorch.diagnose.doctor import fabric, survey
 from hpctorch.diagnose.doctor.report import Report, differences, examine
-from hpctorch.diagnose.finding import Finding, faults
+from hpctorch.diagnose.finding import FAULT, Finding, concerns, faults
 from hpctorch.errors import UsageError
+from hpctorch.host import container
 from hpctorch.host.executor import Executor
+from hpctorch.site.model import Container
 
 
 def register(commands: Any) -> None:
@@ -32,7 +34,11 @@ def register(commands: Any) -> None:
 def _command(arguments: argparse.Namespace) -> list[str]:
     python = arguments.python
     if arguments.container:
-        command = ["apptainer", "--quiet", "exec", "--no-privs", arguments.container, python]
+        image = Container(arguments.container)
+        gpu = next((kind for kind, device in container.GPU_DEVICES.items() if os.path.exists(device)), "")
+        command = container.command(image, container.program(image, Executor()), image.image, (), gpu, isolated=False)
+        either = ["/bin/sh", "-c", 'exec "$(command -v python || echo python3)" "$@"', "python"]
+        command += either if python == "python" else [python]
     elif found := Executor().which(python) or (python == "python" and Executor().which("python3")):
         command = [os.path.abspath(found)]
     else:
@@ -42,7 +48,7 @@ def _command(arguments: argparse.Namespace) -> list[str]:
     if arguments.export or arguments.nodes < 1 or "SLURM_JOB_ID" not in os.environ:
         raise UsageError("--nodes takes a number of nodes of the present allocation, and does not go with --export")
     each = [f"--nodes={arguments.nodes}", f"--ntasks={arguments.nodes}", "--ntasks-per-node=1"]
-    return ["srun", *each, "--overlap", "--export=ALL", "--mpi=none", *command]
+    return ["srun", *each, "--overlap", "--export=ALL", "--mpi=none", "--kill-on-bad-exit=0", *command]
 
 
 def handle_doctor(arguments: argparse.Namespace) -> int:
@@ -54,13 +60,21 @@ def handle_doctor(arguments: argparse.Namespace) -> int:
 
     reports = examine(take, arguments.fabric)
     findings = _merged(reports)
+    if arguments.nodes and len(reports) < arguments.nodes:
+        answered = f"only {', '.join(report.survey.host for report in reports)} answered"
+        findings.append(
+            Finding("nodes", FAULT, answered, reports[0].survey.complaints, "check that Python on the others")
+        )
     if arguments.json:
         described = [_as_data(report) for report in reports]
         options.print_json(
-            {"nodes": described, "differences": differences(reports)} if arguments.nodes else described[0]
+            {"nodes": described, "differences": differences(reports), "findings": list(map(asdict, findings))}
+            if arguments.nodes
+            else described[0]
         )
     elif arguments.export:
-        print(*faults(findings), sep="\n", end="\n" if faults(findings) else "", file=sys.stderr)
+        for finding in concerns(findings):
+            print(finding, file=sys.stderr)
         print(*reports[0].advice.as_shell(), sep="\n")
     else:
         _print_rows(_differing_rows(reports) if arguments.nodes else reports[0].rows())
@@ -85,7 +99,7 @@ def _differing_rows(reports: list[Report]) -> dict[str, str]:
         label: "\n".join(f"{','.join(hosts)}: {value}" for value, hosts in values.items())
         for label, values in differences(reports).items()
     }
-    return rows or {"nodes": f"all {len(reports)} load the same"}
+    return rows or {"nodes": f"the {len(reports)} that answered load the same"}
 
 
 def _print_rows(rows: Mapping[str, str]) -> None:

@@ -2,7 +2,8 @@
 #
 # A rule does one thing:
 #   set: variables to give a value, unless they have one. With `optional`, they are only mentioned.
-#   remove: a pattern for variables that should not be set, or not to a `value` that matches. `aborts` makes it a fault.
+#   remove: a pattern for variables that should not be set, or not to a `value` that matches. `aborts` makes it a fault,
+#     and `fix` says what to do instead of removing it.
 #   problem: something wrong with these versions together.
 # when: alternatives, each a map of conditions that must all hold:
 #   nccl, plugin, libfabric, installer, cuda: a range of versions     instance, interface: a pattern
@@ -59,9 +60,9 @@ efa:
      source: libfabric, why: libfabric aborts unless it is a boolean}
   - {id: rdma-unsupported, remove: FI_EFA_USE_DEVICE_RDMA, value: 1|true|yes|on, aborts: true,
      when: [{instance: ^(p3dn|g4dn|c5n)}], source: libfabric, why: libfabric aborts on a device without RDMA read}
-  - {id: huge-pages-and-fork, remove: FI_EFA_USE_HUGE_PAGE, value: 1|true|yes|on, aborts: true,
+  - {id: huge-pages-and-fork, remove: FI_EFA_USE_HUGE_PAGE, value: 1|true|yes|on,
      when: [{libfabric: ">=1.19", plugin: ">=1.1.5"}],
-     source: libfabric, why: "the plugin turns fork support on, and libfabric aborts when both are on"}
+     source: libfabric, why: "the plugin turns fork support on, and before Linux 5.13 libfabric aborts when both are on"}
   - {id: rdmav, remove: RDMAV_.*, source: cheatsheet, why: it can break newer kernels}
   - {id: other-provider, remove: FI_PROVIDER, value: '(?!.*efa).*', source: plugin-code, why: it displaces EFA}
   - {id: forced-simple, remove: NCCL_PROTO, value: simple, when: [{instance: ^p5, plugin: ">=1.7.3"}],
@@ -73,7 +74,11 @@ efa:
   - {id: channels, remove: NCCL_MIN_NCHANNELS|NCCL_MIN_CTAS|NCCL_BUFFSIZE, source: plugin-docs,
      why: the default suits EFA better}
   - {id: chunk-size, remove: NCCL_P2P_NET_CHUNKSIZE, when: [{plugin: ">=1.16"}], source: plugin-notes,
-     why: it displaces the plugin's choice for this instance}
+     why: &displaces it displaces the plugin's choice for this instance}
+  - {id: nvls-chunk-size, remove: NCCL_NVLSTREE_MAX_CHUNKSIZE|NCCL_NVLS_CHUNKSIZE, when: [{plugin: ">=1.8"}],
+     source: plugin-code, why: *displaces}
+  - {id: device-policy, remove: NCCL_NETDEVS_POLICY, when: [{plugin: ">=1.17"}], source: plugin-code, why: *displaces}
+  - {id: topology, remove: NCCL_TOPO_FILE, when: [{aws_build: true}], source: plugin-code, why: *displaces}
   - {id: hidden-gdr, remove: OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK, value: "1", when: [{plugin: ">=1.7.4"}],
      source: plugin-notes, why: "it hides a broken GPUDirect, and the job is then slow"}
 
@@ -121,4 +126,4 @@ infiniband:
      why: "it cures error 12 from ibv_poll_cq, and is the default of later releases"}
   - {id: disabled, remove: NCCL_IB_DISABLE, value: "1", source: nccl, why: it forces TCP although there is an adapter}
   - {id: adapter-prefix, remove: NCCL_IB_HCA, value: '\^?[^=^].*_\d.*', source: nccl,
-     why: "without a leading = it matches by prefix, so mlx5_1 also selects mlx5_10"}
+     fix: put = before the first name, why: "without a leading = it matches by prefix, so mlx5_1 also selects mlx5_10"}

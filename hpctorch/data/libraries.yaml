@@ -32,8 +32,13 @@ plugin_interfaces:
 # What `hpctorch pack` leaves for the target to provide, as shell patterns.
 stay_outside:
   MPI: [libmpi.so*, libmpi_*, libmpich*, libmpicxx*, libmpifort*, libopen-pal*, libopen-rte*, libpmi*]
-  the network: [libfabric*, "libuc?.so*", libibverbs*, librdmacm*, libefa*, libcxi*, libhcoll*, libpsm2*]
+  the network: [libfabric*, libucp.so*, libuct.so*, libucs.so*, libucm.so*, libucc.so*,
+                libibverbs*, librdmacm*, libefa*, libcxi*, libhcoll*, libpsm2*]
   the GPU driver: [libcuda.so*, libnvidia-*, libdrm*]
+  # These open more libraries or data files by name as they run, which auditwheel cannot see, so a bundled copy aborts.
+  cuDNN and NVRTC: [libcudnn*, libnvrtc*]
+  ROCm: [libamdhip64*, libamd_comgr*, libhsa-*, libhip*, libroc*, libMIOpen*]
+  BLAS: [libmkl_*, libflexiblas*]
 
 # What a wheel may count on: manylinux-policy.json of pypa/auditwheel, less its graphics libraries.
 on_every_system: [ld-linux*, ld64.so*, libc.so.6, libm.so.6, libmvec.so.1, libdl.so.2, librt.so.1, libpthread.so.0,

@@ -30,3 +30,8 @@ class Finding:
 
 def faults(findings: list[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.level == FAULT]
+
+
+def concerns(findings: list[Finding]) -> list[Finding]:
+    """What must not pass unseen."""
+    return [finding for finding in findings if finding.level in (FAULT, WARNING, UNKNOWN)]

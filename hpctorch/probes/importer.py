@@ -15,6 +15,7 @@ from hpctorch.probes import binaries, libraries
 
 MARK = "hpctorch-report "
 FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
+NAMED_OFI = "libnccl-net-ofi.so"
 WHERE_ARE_YOU = signal.SIGUSR2
 
 
@@ -119,18 +120,22 @@ def look_for_plugin(torch: dict[str, Any], versions: dict[str, str], roles: dict
         return
     folders = search_folders([*shared, *hosts, os.path.realpath(sys.executable)][0])
     names = plugin_names(setting, tuple(map(int, version.split("."))), "rccl" if torch["is_rocm"] else "nccl")
-    has_named_ofi = any(os.path.isfile(f"{folder}/libnccl-net-ofi.so") for folder, _ in folders)
-    report(plugin_names=names, has_named_ofi=has_named_ofi)
-    report(plugin=next(filter(None, (open_plugin(name, folders) for name in names)), None))
+    report(plugin_names=names, stage="loading NCCL's plugin")
+    plugin = next(filter(None, (open_plugin(name, folders) for name in names)), None)
+    if plugin:
+        has_named_ofi = any(os.path.isfile(f"{folder}/{NAMED_OFI}") for folder, _ in folders)
+    else:
+        has_named_ofi = bool(open_plugin(NAMED_OFI, folders))  # which also finds one in the loader's cache
+    report(plugin=plugin, has_named_ofi=has_named_ofi)
 
 
-def ask_versions(roles: dict[str, str]) -> dict[str, str]:
-    return {
-        path: libraries.loaded_version(role, path)
-        for path in mapped()
-        for role, pattern in roles.items()
-        if re.match(pattern, os.path.basename(path))
-    }
+def ask_versions(roles: dict[str, str], versions: dict[str, str]) -> None:
+    for role, pattern in roles.items():
+        for path in mapped():
+            if path not in versions and re.match(pattern, os.path.basename(path)):
+                report(stage=f"torch imports, but asking {path} for its version", versions=versions)
+                versions[path] = libraries.loaded_version(role, path)
+    report(versions=versions)
 
 
 def main(settings_json: str) -> None:
@@ -148,19 +153,20 @@ def main(settings_json: str) -> None:
         os._exit(1)
     by_torch = mapped()
     report(torch=found, mapped=by_torch)
-    versions = ask_versions(roles)
+    versions: dict[str, str] = {}
+    ask_versions(roles, versions)
     core = next((path for path in by_torch if os.path.basename(path) == "libtorch_cpu.so"), "")
     has_mkl = hasattr(torch, "backends") and torch.backends.mkl.is_available()
     if core and has_mkl and not any("libmkl" in path for path in versions):
         report(static_mkl=[core, libraries.loaded_version("blas", core) or "MKL"])
-    report(versions=versions)
     look_for_plugin(found, versions, roles, settings["plugin_setting"])
     if not any(re.match(roles["libfabric"], os.path.basename(path)) for path in mapped()):
-        report(libfabric_is_unused=True)
+        report(libfabric_is_unused=True, stage="loading libfabric")
         try:  # noqa: SIM105
             ctypes.CDLL("libfabric.so.1")
         except OSError:
             pass
-    report(versions=ask_versions(roles), mapped=mapped(), is_complete=True)
+    ask_versions(roles, versions)
+    report(mapped=mapped(), is_complete=True)
     del handler
     os._exit(0)  # unloading torch takes a noticeable time

@@ -67,7 +67,10 @@ class Contained:
             raise BuildError(f"preparing the container failed: {error}\n{advice}\nlog: {self.run.log.path}") from None
         gpu = self.site.gpu.kind if self.site.gpu else ""
         usable_gpu = gpu if gpu and os.path.exists(container.GPU_DEVICES[gpu]) else ""
-        entry = container.command(settings, runtime, image, [str(self.layout.root)], gpu, isolated=False)
+        # Apptainer only warns about a missing GPU. The others refuse to start.
+        always_gpu = gpu if settings.runtime in container.APPTAINER_LIKE else usable_gpu
+        kept = [str(self.layout.root), *(self._existing([self.site.conda.env]) if self.site.conda.in_place else [])]
+        entry = container.command(settings, runtime, image, kept, always_gpu, isolated=False)
         start = container.command(settings, runtime, image, self._binds(), usable_gpu, isolated=True)
 
         tree = {section: content for section, content in self.request.profile.tree.items() if section != "modules"}
@@ -120,11 +123,12 @@ class Contained:
         site.paths.cache.mkdir(parents=True, exist_ok=True)
         sources = [package.source.removeprefix("file://") for package in site.packages]
         patches = [patch for package in site.packages for patch in package.patches]
-        named = [
-            expand(path, self.caller, strict=False) for path in (*sources, *patches, site.mpi.tarball, site.conda.env)
-        ]
-        found = [path for path in named if os.path.isabs(path) and os.path.exists(path)]
-        return [str(site.paths.workspace), str(site.paths.cache), *found]
+        named = self._existing([*sources, *patches, site.mpi.tarball, site.conda.env])
+        return [str(site.paths.workspace), str(site.paths.cache), *named]
+
+    def _existing(self, templates: list[str]) -> list[str]:
+        paths = [expand(template, self.caller, strict=False) for template in templates]
+        return [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
 
     def _install_hpctorch(self, executor: Executor) -> None:
         prefix, channels = self.layout.inner_python, self.site.conda.channels

@@ -14,6 +14,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from packaging.tags import platform_tags
+from packaging.utils import parse_wheel_filename
+
 from hpctorch.data import table
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.finding import faults
@@ -120,7 +123,7 @@ class _Packer:
                     " so glibc 2.34 and older would refuse it.\n"
                     "fix: patchelf 0.18 does that; use 0.17.2, and libraries that 0.18 has not touched"
                 )
-            provides = self._left_to_the_target(binaries)
+            provides = self._left_to_the_target(wheels, binaries)
             self.display.show(Progress("trying them in a clean environment"))
             self._prove(wheels)
         except CommandFailed as error:
@@ -177,6 +180,12 @@ class _Packer:
             self.scratch,
         )
         wheel.unlink()
+        repaired = next(out.glob("*.whl"))
+        if is_tagged_too_new(repaired.name):
+            plain = f"--platform-tag=linux_{os.uname().machine}"
+            self.executor.run(
+                [f"{self.manifest['prefix']}/bin/python", "-m", "wheel", "tags", "--remove", plain, repaired]
+            )
         return next(out.glob("*.whl"))
 
     def _prove(self, wheels: Sequence[Path]) -> None:
@@ -199,7 +208,7 @@ class _Packer:
         found = [name for name in self.manifest["environment"] if re.match(r"numpy-\d", name)]
         return f"=={found[0].split('-')[1]}" if found else ""
 
-    def _left_to_the_target(self, binaries: Sequence[Path]) -> dict[str, list[str]]:
+    def _left_to_the_target(self, wheels: Sequence[Path], binaries: Sequence[Path]) -> dict[str, list[str]]:
         carried = {path.name for path in binaries}
         needed = sorted({name for path in binaries for name in elf.needed(path)} - carried)
         provides = {
@@ -210,10 +219,19 @@ class _Packer:
         if stray := [name for name in needed if not _overlaps(name, allowed)]:
             raise BuildError(f"no wheel was written: they need {', '.join(stray)}, which auditwheel did not bundle")
         versions = {version for path in binaries for version in elf.needed_versions(path)}
+        # pip goes by the tag, which may ask for more than the symbols do.
+        versions |= {
+            f"GLIBC_2.{minor}" for wheel in wheels for minor in re.findall(r"manylinux_2_(\d+)", wheel.name)[:1]
+        }
         provides["the system"] = list(_system_needs(versions))
         tags = {Path(package["wheel"]).name.split("-")[2] for package in self.manifest["packages"].values()}
         provides["Python"] = sorted(tags)
         return {kind: names for kind, names in provides.items() if names}
+
+
+def is_tagged_too_new(wheel: str) -> bool:
+    """A module's libstdc++ may be newer than the system's. auditwheel then picks a tag that pip refuses even here."""
+    return not {tag.platform for tag in parse_wheel_filename(wheel)[3]} & set(platform_tags())
 
 
 def _system_needs(versions: set[str]) -> Iterator[str]:

@@ -86,7 +86,7 @@ class Verify(Step):
             and is_on(compiling.env["USE_SYSTEM_NCCL"])
         ):
             intended["nccl"] = [gpu.nccl]
-        return [*loading.confirm(seen, intended), *loading.concerns(seen)]
+        return [*loading.confirm(seen, intended), *loading.misgivings(seen)]
 
     def _publish(self, findings: list[Finding]) -> None:
         build, plan = self.build, self.build.plan

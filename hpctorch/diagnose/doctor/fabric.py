@@ -122,7 +122,7 @@ def _apply(rule: Mapping[str, Any], names: list[str], variables: Mapping[str, tu
     else:
         for name in names:
             value, place = variables[name]
-            fix = f"unset {name}" if place == IN_ENVIRONMENT else f"remove {name} from {place}"
+            fix = rule.get("fix") or (f"unset {name}" if place == IN_ENVIRONMENT else f"remove {name} from {place}")
             level = FAULT if rule.get("aborts") else WARNING
             advice.findings.append(
                 Finding(rule["id"], level, f"{name}: {rule['why']}", f"{name}={value} in {place}\n{source}", fix)

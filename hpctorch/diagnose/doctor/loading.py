@@ -59,7 +59,7 @@ def confirm(survey: Survey, intended: Mapping[str, Sequence[str]]) -> Iterator[F
             yield Finding(f"loads-{role}", UNCHECKED, "no shared library of a known name is loaded")
 
 
-def concerns(survey: Survey) -> Iterator[Finding]:
+def misgivings(survey: Survey) -> Iterator[Finding]:
     """For a build that has just been seen to work, so nothing here is more than a warning."""
     yield from (replace(finding, level=WARNING) for finding in judge(survey) if finding.level in (FAULT, WARNING))
 
@@ -72,7 +72,7 @@ def _failed_import(survey: Survey) -> Finding:
     frames = re.findall(r"^(/[^(\n]+)\(([^+)]*)", stack, re.MULTILINE)
     library, symbol = next((frame for frame in frames if not _BYSTANDERS.match(os.path.basename(frame[0]))), ("", ""))
     place = f"in {library}" + (f", in {symbol}" if symbol else "") if library else f"after starting {facts['starting']}"
-    what = "loading NCCL's plugin or libfabric" if survey.torch else "`import torch`"
+    what = facts.get("stage", "`import torch`")
     if facts["hung"]:
         fix = "check that library's file system, driver and licence server, or raise --timeout"
         return Finding("import", FAULT, f"{what} hangs {place}", said[-300:], fix)
@@ -149,15 +149,13 @@ def _plugin(survey: Survey) -> Iterator[Finding]:
     if not plugin:
         names, on_disk = survey.facts.get("plugin_names", []), survey.machine["plugins_on_disk"]
         is_needed = {"efa", "slingshot"} & set(survey.machine["fabrics"])
-        if names and (is_needed or "NCCL_NET_PLUGIN" in survey.variables):
+        is_demanded = survey.variables.get("NCCL_NET", ("",))[0] in ("AWS Libfabric", "Libfabric", "OFI")
+        if names and (is_needed or is_demanded or "NCCL_NET_PLUGIN" in survey.variables):
             fix = f"add {os.path.dirname(on_disk[0])} to LD_LIBRARY_PATH" if on_disk else "load or install aws-ofi-nccl"
             fix = "export NCCL_NET_PLUGIN=ofi" if survey.facts["has_named_ofi"] else fix
+            level, result = (FAULT, "fail, as NCCL_NET demands it") if is_demanded else (WARNING, "fall back to TCP")
             yield Finding(
-                "plugin",
-                WARNING,
-                "NCCL finds no network plugin, and will fall back to TCP",
-                f"tried {', '.join(names)}",
-                fix,
+                "plugin", level, f"NCCL finds no network plugin, and will {result}", f"tried {', '.join(names)}", fix
             )
         return
     usable, taken = is_usable(plugin, nccl.version), interfaces_of(nccl.version)

@@ -43,7 +43,8 @@ class Library:
 class Survey:
     """probes/survey.py makes `facts`."""
 
-    def __init__(self, facts: dict[str, Any]) -> None:
+    def __init__(self, facts: dict[str, Any], complaints: str) -> None:
+        self.complaints = complaints  # of the launcher, or of other nodes
         self.facts = facts
         self.host: str = facts["host"]
         self.torch: dict[str, Any] = facts.get("torch", {})
@@ -93,8 +94,6 @@ def take(
     parts: dict[int, str] = {}
     for task, part in re.findall(r"hpctorch-survey (\d+) (\S+)", answer.out):
         parts[int(task)] = parts.get(int(task), "") + part
-    if not answer.ok or not parts:
-        raise BuildError(
-            f"`{' '.join(python)}` did not run the probe; it needs Python 3.7 or later:\n{last_lines(answer.err)}"
-        )
-    return [Survey(json.loads(base64.b64decode(parts[task]))) for task in sorted(parts)]
+    if not parts:
+        raise BuildError(f"Python did not start, or is older than 3.7:\n{last_lines(answer.err)}")
+    return [Survey(json.loads(base64.b64decode(parts[task])), last_lines(answer.err)) for task in sorted(parts)]
