@@ -33,6 +33,13 @@ from hpctorch.steps.pack import is_tagged_too_new
 AWKWARD = 'it\'s "a" $(touch pwned) `id` 100% \\ \nsecond line'
 
 
+def kill_during(user, step, *arguments, **options):
+    process = user.start(*arguments, **options)
+    wait_for(lambda: f"{step} ..." in process.output.read_text())
+    process.kill()
+    process.wait()
+
+
 @pytest.fixture(scope="module")
 def user(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("build"))
@@ -56,6 +63,8 @@ def user(tmp_path_factory):
         "CONDA_PREFIX": str(user.folder / "active"),
         "PATH": f"{user.folder}/active/bin:{user.env['PATH']}",
     }
+    for step in ("fetch torch", "environment tools", "environment", "check", "configure torch"):
+        kill_during(user, step, "build", "--site", user.site, env=hostile)
     user.first = user.hpctorch("build", "--site", user.site, env=hostile)
     user.first_build = user.current
     user.first_log = user.hpctorch("logs").stdout
@@ -186,10 +195,7 @@ def test_it_resumes_after_sigkill_and_a_full_disk_while_current_works(user, gate
     assert "No space left" in user.run("unshare", "-rm", "sh", "-c", full, "-", HPCTORCH, *arguments, code=1).stderr
 
     for step in ("install torch", "verify"):
-        process = user.start(*arguments)
-        wait_for(lambda: f"{step} ..." in process.output.read_text())  # noqa: B023
-        process.kill()
-        process.wait()
+        kill_during(user, step, *arguments)
         assert user.current == user.first_build
     assert user.python("import torchvision; print(torchvision.__version__)") == "0.21.0"
 

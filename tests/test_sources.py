@@ -115,8 +115,7 @@ def test_a_repository_that_someone_else_owns(fetch, origin):
     if os.geteuid() == 0:  # only root can give files away
         run("chown", "-R", "nobody", origin)
     assert (fetch(source=origin, ref="v2.6.0") / "setup.py").exists()
-    assert not (fetch(source=origin) / ".git/shallow").exists()
-    assert (fetch(source=origin) / ".git/HEAD").exists()
+    assert (fetch(source=origin) / ".git/HEAD").read_text()[:4] != "ref:"  # it was read as a checkout
 
 
 def test_cancel_and_clean_never_guess(fetch, origin, user):

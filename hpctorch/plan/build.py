@@ -126,7 +126,7 @@ def _package(
 
     counted = str(variables.job_count(site, facts.allowance)) if facts.allowance else "<from the allocation>"
     stated = [env[name] for env in (package.env, site.torch.env) for name in JOB_COUNTS if name in env]
-    wheel_folder = layout.wheels / f"{package.name}-{digest}"
+    wheel_folder = layout.wheel_folder(package.name, digest)
     has_flag = checkout.has_cmake_only_flag if checkout else True
     return PackagePlan(
         name=package.name,

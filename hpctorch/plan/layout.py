@@ -32,5 +32,8 @@ class Layout:
     def tree(self, package: str) -> Path:
         return self.sources / package
 
+    def wheel_folder(self, package: str, fingerprint: str) -> Path:
+        return self.wheels / f"{package}-{fingerprint}"
+
     def inventory(self, package: str) -> Path:
         return self.state / f"{package}-files.json"

@@ -50,7 +50,7 @@ class Check(Step):
 
         build, plan = self.build, self.build.plan
         # In the workspace, so that a full TMPDIR is one finding and not twenty, and every node sees the programs.
-        with tempfile.TemporaryDirectory(prefix="check-", dir=build.layout.state) as scratch:
+        with tempfile.TemporaryDirectory(prefix="check-", dir=build.layout.tmp) as scratch:
             tmp = build.tmp_parent()
             return run_checks(
                 Subject(

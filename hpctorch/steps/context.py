@@ -132,7 +132,8 @@ class Build:
     @contextlib.contextmanager
     def temporary_folder(self) -> Iterator[None]:
         parent = (None if self.submits else self.tmp_parent()) or self.layout.tmp
-        parent.mkdir(parents=True, exist_ok=True)
+        for folder in (parent, self.layout.tmp):
+            folder.mkdir(parents=True, exist_ok=True)
         self.tmp = Path(tempfile.mkdtemp(prefix="hpctorch-", dir=parent))
         try:
             yield

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import shutil
 from pathlib import Path
 
 from hpctorch.host import elf, files, runtimes
@@ -38,7 +38,7 @@ class Install(Step):
             self._start_folder()
         wheel = wheel_of(plan.packages[self.package])
         with files.replacing(plan.folder / "wheels" / wheel.name) as fresh:
-            os.link(wheel, fresh)
+            shutil.copyfile(wheel, fresh)
         build.executor.run(pip(plan.prefix, "install", "--force-reinstall", "--no-warn-script-location", wheel))
         self._repoint_libraries(wheel)
 

@@ -83,10 +83,15 @@ def clean(workspace: Workspace, build_id: str | None = None) -> str:
             restore(layout, tree.name)
         for folder in (layout.staged, *(path for path in layout.builds.glob("*") if path.name not in published)):
             files.remove(folder)
-        # A wheel that a build shares takes no room of its own, and spares a compile.
-        for folder in layout.wheels.glob("*"):
-            if not any(wheel.stat().st_nlink > 1 for wheel in folder.glob("*.whl")):
-                files.remove(folder)
+        # A verified build's wheels spare a compile when only its settings for jobs change.
+        manifests = [files.read_record(layout.builds / name / MANIFEST) for name in published]
+        kept = {
+            layout.wheel_folder(name, entry["fingerprint"])
+            for each in manifests
+            for name, entry in each["packages"].items()
+        }
+        for folder in set(layout.wheels.glob("*")) - kept:
+            files.remove(folder)
     finally:
         workspace.lock.release()
     return f"removed the build trees and temporary files of {layout.root}; kept {len(published)} verified build(s)"

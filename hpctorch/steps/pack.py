@@ -61,7 +61,8 @@ def pack(
             f"no build '{build_id}'; {suggest(build_id, known)}" if build_id else "there is no verified build yet"
         )
     folder = workspace.layout.builds / build_id
-    with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.state) as scratch:
+    workspace.layout.tmp.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.tmp) as scratch:
         if (folder / RUN_SCRIPT).exists() and not is_inside:
             display.show(Progress("packing in the container"))
             packed = _pack_in_container(workspace, folder, Path(scratch), choices)

@@ -105,6 +105,7 @@ class Verify(Step):
                     "ref": package.source.ref,
                     "commit": build.facts.checkouts[name].commit,
                     "wheel": wheel_of(package).name,
+                    "fingerprint": package.fingerprint,
                 }
                 for name, package in plan.packages.items()
             },
