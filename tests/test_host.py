@@ -30,6 +30,12 @@ def test_a_timeout_ends_children_in_other_process_groups(tmp_path):
     wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())), 5)
 
 
+def test_children_end_when_their_parent_is_killed(tmp_path):
+    with pytest.raises(CommandFailed, match="killed by signal 9"):
+        Executor(log=Log(tmp_path / "log")).run(["bash", "-c", f"sleep 100 & echo $! >{tmp_path}/pid; kill -9 $$"])
+    assert not is_running(int((tmp_path / "pid").read_text()))
+
+
 def contend(folder, barrier, wins):
     barrier.wait()
     try:

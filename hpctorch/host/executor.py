@@ -131,7 +131,8 @@ class Executor:
         try:
             yield process
         finally:
-            if process.poll() is None:
+            # Also after a failure: killing pip leaves its compilers running.
+            if process.poll() != 0:
                 _end_session(process.pid)
                 process.wait()
             for stream in filter(None, (process.stdin, process.stdout, process.stderr)):

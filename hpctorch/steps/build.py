@@ -141,6 +141,8 @@ def _holding(context: Build | Contained, owner: Owner) -> Iterator[None]:
             run.save()
         raise
     except (HpctorchError, OSError) as error:
+        if run.outcome.status == REQUEUED:
+            raise  # Slurm's TERM reached a compiler before it reached us
         workspace.lock.release()
         with contextlib.suppress(OSError):  # the disk may be full
             run.end(FAILED, str(error), getattr(error, "exit_code", 1))
