@@ -90,12 +90,13 @@ def test_pack_runs_inside(user):
     ]
 
 
-def test_docker_and_podman_run_as_the_caller():
+def test_docker_and_podman_run_as_the_caller(monkeypatch):
     """Only their command lines: there is no engine to test against."""
+    monkeypatch.setattr("os.getuid", lambda: 1000)
     docker = Container("docker://image", "docker", binds=["/data"])
     words = container.command(docker, "docker", "image", ["/ws", "/ws/cache"], "cuda", isolated=True)
     assert [word for word in words if word.startswith("--volume")] == ["--volume=/data:/data", "--volume=/ws:/ws"]
-    assert any(word.startswith("--user=") for word in words)
+    assert any(word.startswith("--user=1000:") for word in words)
     assert "--userns=keep-id" in container.command(
         replace(docker, runtime="podman"), "podman", "image", [], "", isolated=True
     )

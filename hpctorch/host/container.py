@@ -69,7 +69,8 @@ def command(
             *(f"--bind={path}" for path in shown),
         ]
         return [runtime, *start, *devices, *container.options, image]
-    user = "--userns=keep-id" if container.runtime == "podman" else f"--user={os.getuid()}:{os.getgid()}"
+    is_rootless_podman = container.runtime == "podman" and os.getuid() != 0
+    user = "--userns=keep-id" if is_rootless_podman else f"--user={os.getuid()}:{os.getgid()}"
     start = ["run", "--rm", "--init", "--interactive", "--network=host", "--ipc=host", "--entrypoint=", user]
     source = ["--rootfs", f"{image}:O"] if os.path.isdir(image) else [image]
     return [runtime, *start, *(f"--volume={path}:{path}" for path in shown), *devices, *container.options, *source]
