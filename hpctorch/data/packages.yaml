@@ -23,6 +23,9 @@ offline: [six]
 # For a checkout that does not list its requirements as plain strings: setup.py of 2.6.
 usual_requirements: [filelock, typing-extensions, sympy, networkx, jinja2, fsspec]
 
+# Checkouts require these too. dataclasses is a backport that 1.13 asks for on every Python.
+not_from_pip: [torch, torchvision, dataclasses]
+
 # conda packages that would be loaded in place of the site's MPI, or of the torch that is built.
 mpi: [openmpi, mpich, mvapich, mvapich2, impi_rt, impi-devel]
 torch: [pytorch, pytorch-cpu, pytorch-gpu, libtorch, torchvision]

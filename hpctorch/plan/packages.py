@@ -52,7 +52,7 @@ def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> P
         *known["offline"],
         *(stated if checkouts else known["usual_requirements"]),
     ]
-    elsewhere = {*tool_names, "torch", "torchvision"}
+    elsewhere = {*tool_names, *known["not_from_pip"]}
     return Packages(
         tools=_overridden(known["tools"], (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
         conda=_overridden(conda, (spec for spec in site.conda.packages if name_of(spec) not in tool_names)),
