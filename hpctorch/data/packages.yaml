@@ -28,6 +28,8 @@ not_from_pip: [torch, torchvision, dataclasses]
 
 # conda packages that would be loaded in place of the site's MPI, or of the torch that is built.
 mpi: [openmpi, mpich, mvapich, mvapich2, impi_rt, impi-devel]
+# What such an MPI brings along. Left behind, the site's MPI would load these in place of its own.
+mpi_companions: [ucx, ucc, libfabric, libfabric1, libpmix, prrte, rdma-core]
 torch: [pytorch, pytorch-cpu, pytorch-gpu, libtorch, torchvision]
 
 # From 2.7 the build clones NCCL unless the folder exists: tools/build_pytorch_libs.py, cmake/PreBuildSteps.cmake.

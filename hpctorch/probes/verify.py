@@ -160,7 +160,7 @@ CHECKS: dict[str, Callable[[dict[str, Any]], str]] = {
 
 def main(folder: str, names: str, expectations: str) -> None:
     def record(name: str, level: str, summary: str) -> None:
-        path = os.path.join(folder, f"{name}.{os.getpid()}")
+        path = os.path.join(folder, f"{name}.{os.uname().nodename}.{os.getpid()}")
         with open(f"{path}.part", "w") as file:
             json.dump([level, summary], file)
         os.replace(f"{path}.part", f"{path}.json")

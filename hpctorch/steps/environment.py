@@ -117,6 +117,8 @@ class MakeEnvironment(Step):
             self._refuse_rivals(prefix, known["mpi"])
             return prefix
         if rivals := _installed(prefix, [*known["mpi"], *known["torch"]]):
+            if set(rivals) & set(known["mpi"]):
+                rivals += _installed(prefix, known["mpi_companions"])
             build.run.say(f"removing conda's {', '.join(rivals)}, which would displace the site's MPI or the new torch")
             manager.drop(prefix, rivals)
         if settings.env:
