@@ -78,6 +78,7 @@ def test_each_rule_claims_its_example_among_harmless_lines(row):
         "/env/compiler_compat/ld: skipping incompatible /usr/lib/libm.so when searching for -lm",
         "ERROR: pip's dependency resolver does not currently take into account all the packages",
         '   12 |   TORCH_CHECK(false, "CUDA error: ", message);',
+        "slurmstepd-n1: error: *** JOB 1 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO JOB REQUEUE ***",
         "Epoch 3 validation error: 0.123",
     ],
 )

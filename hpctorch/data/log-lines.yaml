@@ -34,6 +34,7 @@ harmless:
   - 'nccl info |pmix error: error in file gds'
   - '\(ignored\)|: ignored\.'
   - 'warning: retrying'
+  - 'due to job requeue'
   - 'userwarning: failed to load image python'
   - "dependency resolver does not currently"
   - 'skipping incompatible'
