@@ -64,9 +64,12 @@ def test_a_public_failure_is_explained_however_it_was_captured(report):
 def test_each_rule_claims_its_example_among_harmless_lines(row):
     assert names(f"{HARMLESS}{row['example']}\nninja: build stopped: subcommand failed.\n")[-1] == row["name"]
     assert row["source"]
-    for pattern in row["lines"]:
-        assert pattern == re.sub(r"(?<!\\)[A-Z]", "", pattern), "patterns are in lower case"
-        assert min(map(len, logs.needles_of(pattern))) >= 6
+
+
+def test_every_pattern_is_in_lower_case_and_can_be_searched_for_quickly():
+    for pattern in (pattern for rule in logs.rules() for pattern in rule.patterns):
+        assert not re.search(r"(?<!\\)[A-Z]", pattern)
+        assert min(map(len, logs.needles_of(pattern))) >= logs.SHORTEST_NEEDLE, pattern
 
 
 @pytest.mark.parametrize(

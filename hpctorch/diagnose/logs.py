@@ -19,6 +19,7 @@ BLOCK = 1 << 22
 # How far a line is read on each side of the text that drew attention to it.
 REACH = 1500
 SHOWN = 400
+SHORTEST_NEEDLE = 6
 
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\]8;[^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 _RANK = re.compile(r"^(?:\s*(?:\d+:\s|\[(?:rank|default)? ?\d+\]:?|\[\d+,\d+\]<std\w+>:))+")
@@ -70,7 +71,7 @@ def needles_of(pattern: str) -> set[bytes]:
         pattern = _GROUP.sub("\0", pattern)
     pieces = re.findall(rf"({_NOT_TEXT.pattern})|\\?(.)", pattern)
     texts = "".join("\0" if special else plain for special, plain in pieces).split("\0")
-    return {max(texts, key=lambda text: len(_COMMONPLACE.sub("_", text))).encode()}
+    return {max(texts, key=lambda text: (len(text) >= SHORTEST_NEEDLE, len(_COMMONPLACE.sub("_", text)))).encode()}
 
 
 class Search(NamedTuple):
