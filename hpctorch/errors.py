@@ -37,3 +37,8 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.exit_code = 128 + number
+
+
+def reported(message: str, exit_code: int) -> HpctorchError:
+    """The failure of a job or a container, to be raised again by the command that started it."""
+    return UsageError(message) if exit_code == UsageError.exit_code else BuildError(message)

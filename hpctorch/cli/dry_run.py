@@ -7,8 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from hpctorch.plan import batch
-from hpctorch.plan.build import Command, PackagePlan, make_plan, pip
-from hpctorch.plan.facts import Facts, Toolchain
+from hpctorch.plan.build import Command, PackagePlan, dry_plan, pip
 from hpctorch.site.model import Site
 from hpctorch.steps.build import will_submit
 from hpctorch.steps.context import Request
@@ -18,7 +17,7 @@ from hpctorch.text import redact
 def describe(request: Request, *, here: bool) -> str:
     profile = request.profile
     site = profile.site(os.environ)
-    plan = make_plan(site, Facts(Toolchain(site.compilers.cc, site.compilers.cxx)))
+    plan = dry_plan(site)
     missing = profile.missing_inputs()
     if site.conda.env:
         layout = f"{site.conda.env}, in place" if site.conda.in_place else f"a clone of {site.conda.env}"

@@ -11,8 +11,7 @@ import yaml
 
 from hpctorch.cli import options
 from hpctorch.errors import UsageError
-from hpctorch.plan.build import make_plan
-from hpctorch.plan.facts import Facts, Toolchain
+from hpctorch.plan.build import dry_plan
 from hpctorch.site import lookup
 from hpctorch.site.load import load
 from hpctorch.text import redact
@@ -66,7 +65,7 @@ def handle_validate(arguments: argparse.Namespace) -> None:
     arguments.site = arguments.name or arguments.site
     profile = options.profile_of(arguments)
     site = profile.site(os.environ)
-    make_plan(site, Facts(Toolchain(site.compilers.cc, site.compilers.cxx)))
+    dry_plan(site)
     missing = list(profile.missing_inputs())
     if arguments.json:
         options.print_json({"path": profile.path, "valid": True, "missing_inputs": missing})

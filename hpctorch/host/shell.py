@@ -72,10 +72,9 @@ def purge_line(modules: Modules) -> str:
 
 def setup_preamble(site: Site, init: str) -> list[str]:
     """What `setup` can count on, in the build and in activate.sh alike: its inputs, its folder and `module`."""
-    used = [name for name in site.inputs if any(name in line for line in site.setup)]
     return [
         *([f"type module >/dev/null 2>&1 || . {shlex.quote(init)}"] if init else []),
-        *(f"{name}={shlex.quote(site.inputs[name])}" for name in used),
+        *(f"{name}={shlex.quote(value)}" for name, value in site.setup_inputs.items()),
         f"cd {shlex.quote(site.setup_folder)} 2>/dev/null",
     ]
 

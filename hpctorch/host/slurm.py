@@ -45,6 +45,10 @@ def in_allocation(env: Mapping[str, str]) -> bool:
     return "SLURM_JOB_ID" in env and "SLURMD_NODENAME" in env
 
 
+def enclosing_job(env: Mapping[str, str]) -> str:
+    return env["SLURM_JOB_ID"] if in_allocation(env) else ""
+
+
 def _ask(program: str, *arguments: str | Path, cwd: Path | str = "/") -> Answer:
     # The caller's defaults for these commands could hide a job, or make sbatch wait.
     hidden = ("SLURM_", "SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpctorch.data import table
 from hpctorch.plan import variables, versions
-from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Environment, Facts
+from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Environment, Facts, Toolchain
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.packages import Packages, packages_for
 from hpctorch.site.model import Package, Site
@@ -82,7 +82,7 @@ def make_plan(site: Site, facts: Facts) -> Plan:
             site, site.torchvision, facts, environment, source, own_version, settings, packages["torch"].fingerprint
         )
     # What activate.sh and verify depend on makes a new build from the same wheels.
-    use = (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules), site.setup, _setup_inputs(site))
+    use = (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules), site.setup, site.setup_inputs)
     digest = fingerprint([package.fingerprint for package in packages.values()], use)
     build_id = f"{version.partition('+')[0]}-{digest[:8]}"
     folder = layout.builds / build_id
@@ -90,8 +90,9 @@ def make_plan(site: Site, facts: Facts) -> Plan:
     return Plan(build_id, folder, prefix, environment, packages_for(site, version, facts.checkouts), packages)
 
 
-def _setup_inputs(site: Site) -> dict[str, str]:
-    return {name: value for name, value in site.inputs.items() if any(name in line for line in site.setup)}
+def dry_plan(site: Site) -> Plan:
+    """With placeholders for all that only the host can tell."""
+    return make_plan(site, Facts(Toolchain(site.compilers.cc, site.compilers.cxx)))
 
 
 def _package(

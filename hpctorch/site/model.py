@@ -102,5 +102,10 @@ class Site:
     check: Checking
 
     @property
+    def setup_inputs(self) -> dict[str, str]:
+        """Only those that `setup` names, since they are written into the build and another may hold a token."""
+        return {name: value for name, value in self.inputs.items() if any(name in line for line in self.setup)}
+
+    @property
     def packages(self) -> list[Package]:
         return [self.torch, self.torchvision] if self.torchvision else [self.torch]

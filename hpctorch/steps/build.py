@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpctorch.diagnose.finding import FAULT, Finding, faults
-from hpctorch.errors import BuildError, HpctorchError, UsageError
+from hpctorch.errors import BuildError, HpctorchError, UsageError, reported
 from hpctorch.host import slurm
 from hpctorch.host.lock import Owner
 from hpctorch.plan.build import fingerprint
@@ -38,7 +38,7 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     if needs_job and not slurm.is_installed():
         raise BuildError("the profile asks for Slurm, but sbatch was not found; to build on this machine, add --here")
 
-    job = os.environ["SLURM_JOB_ID"] if slurm.in_allocation(os.environ) else ""
+    job = slurm.enclosing_job(os.environ)
     is_batch = bool(job and os.environ.get("HPCTORCH_BATCH"))
     workspace = Workspace(request.profile.site(os.environ, strict=("paths",)).paths.workspace)
     run = Run(workspace.layout, f"job-{job}" if is_batch else "", display)
@@ -77,7 +77,7 @@ def check(request: Request, display: Display, *, here: bool = False) -> list[Fin
     try:
         context = _enter(request, submits=submits)
         context.run, findings = Run(context.layout, "", display), context.findings
-        job = os.environ["SLURM_JOB_ID"] if slurm.in_allocation(os.environ) else ""
+        job = slurm.enclosing_job(os.environ)
         with _holding(context, Owner(context.run.name, job=job)):
             _succeed(context, _work(context))
     except BuildError as error:
@@ -168,5 +168,5 @@ def _await(run: Run, job: str, display: Display, *, detach: bool, seen: int) -> 
     except KeyboardInterrupt:
         raise StoppedFollowing(job) from None
     if run.outcome.status != SUCCEEDED:
-        raise (UsageError if run.outcome.exit_code == UsageError.exit_code else BuildError)(run.outcome.message)
+        raise reported(run.outcome.message, run.outcome.exit_code)
     return run.outcome.message

@@ -16,7 +16,7 @@ from typing import Any
 
 import hpctorch
 from hpctorch.diagnose.finding import Finding
-from hpctorch.errors import BuildError, CommandFailed, HpctorchError, UsageError
+from hpctorch.errors import BuildError, CommandFailed, HpctorchError, reported
 from hpctorch.host import conda, container, files, shell
 from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor, Log
@@ -63,8 +63,12 @@ class Contained:
             image = container.local_image(settings, executor, self.layout.images)
             self._install_hpctorch(executor)
         except CommandFailed as error:
-            advice = f"If this node has no network, first run on a login node: {self.request.command} --until check"
-            raise BuildError(f"preparing the container failed: {error}\n{advice}\nlog: {self.run.log.path}") from None
+            lines = [
+                f"preparing the container failed: {error}",
+                self.request.offline_advice,
+                f"log: {self.run.log.path}",
+            ]
+            raise BuildError("\n".join(lines)) from None
         gpu = self.site.gpu.kind if self.site.gpu else ""
         usable_gpu = gpu if gpu and os.path.exists(container.GPU_DEVICES[gpu]) else ""
         # Apptainer only warns about a missing GPU. The others refuse to start.
@@ -88,9 +92,7 @@ class Contained:
             order.unlink()  # it holds the caller's environment
         self.findings += [Finding(**finding) for finding in self._ending["findings"]]
         if self._ending["exit_code"]:
-            raise (UsageError if self._ending["exit_code"] == UsageError.exit_code else BuildError)(
-                self._ending["message"]
-            )
+            raise reported(self._ending["message"], self._ending["exit_code"])
         self.planned_id = self._ending["id"]
         return str(self._ending["message"])
 

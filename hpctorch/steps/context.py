@@ -35,6 +35,10 @@ class Request:
     entry: Sequence[str] = ()  # in a container: the command by which a user's job gets in
     prepared: str = ""  # the id that the submitter planned, once it had fetched everything
 
+    @property
+    def offline_advice(self) -> str:
+        return f"If this node has no network, first run on a login node: {self.command} --until check"
+
     def write(self, path: Path, **more: object) -> None:
         files.write_record(path, {**asdict(self), **more}, 0o600)  # a source's URL may hold a token
 

@@ -82,7 +82,7 @@ def _failure(build: Build, step: Step, error: Exception, offset: int) -> str:
     if not isinstance(error, Diagnosed):
         lines += map(str, _explained(error, log, offset))
     if step.stage in ON_LOGIN_NODE and not isinstance(error, Diagnosed) and slurm.in_allocation(os.environ):
-        lines.append(f"If this node has no network, first run on a login node: {build.request.command} --until check")
+        lines.append(build.request.offline_advice)
     return "\n".join([*lines, f"log: {log}"])
 
 
