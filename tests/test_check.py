@@ -216,10 +216,20 @@ def test_a_full_workspace(user):
 
 
 def test_a_purged_cache_is_filled_again_before_the_job_needs_it(user):
-    record = json.loads(next(user.workspace.glob("env/conda-meta/tzdata-*.json")).read_text())
-    shutil.rmtree(record["extracted_package_dir"])
     assert check(user, only=["disk"]) == {}
-    assert Path(record["extracted_package_dir"], "info").is_dir()
+    record = json.loads(next(user.workspace.glob("env/conda-meta/tzdata-*.json")).read_text())
+    name = Path(record["extracted_package_dir"]).name
+
+    def copies():
+        return [path for place in (name, f"*/*/*/*/{name}") for path in (user.cache / "conda/pkgs").glob(place)]
+
+    for copy in copies():
+        shutil.rmtree(copy)
+    assert check(user, only=["disk"]) == {}
+    assert "downloaded again" in user.hpctorch("logs").stdout
+    assert any((copy / "info").is_dir() for copy in copies())
+    assert check(user, only=["disk"]) == {}
+    assert "downloaded again" not in user.hpctorch("logs").stdout
 
 
 def test_requests_that_slurm_would_reject_or_never_start(user):

@@ -117,10 +117,15 @@ class Conda:
         """Remove these and nothing else."""
         self._run("remove", prefix, "--force", "--offline", *names)
 
+    def _is_cached(self, record: prefixes.Record) -> bool:
+        """micromamba keeps a package at the top or under its URL, and may fetch it again into the other place."""
+        top, recorded = Path(self.executor.env["CONDA_PKGS_DIRS"]), Path(record.cached)
+        by_url = top / os.path.dirname(record.locator.replace("://", "/", 1))
+        return any((folder / recorded.name / "info/index.json").exists() for folder in (recorded.parent, top, by_url))
+
     def refill_cache(self, prefix: Path, scratch: Path) -> bool:
         """Scratch space is purged, and cloning `prefix` would then download. Says whether that had happened."""
-        cached = [Path(record.cached, "info/index.json") for record in prefixes.records(prefix) if record.cached]
-        if all(path.exists() for path in cached):
+        if all(self._is_cached(record) for record in prefixes.records(prefix) if record.cached):
             return False
         self.clone(prefix, scratch, offline=False)
         files.remove(scratch)
