@@ -137,7 +137,9 @@ def test_the_linker_is_not_condas(user):
 
 def test_no_dotfile_and_no_checkout_is_touched(user):
     written = [path.relative_to(user.home) for path in user.home.rglob("*") if path.is_file()]
-    assert written == [Path(".local/state/hpctorch/history.json")]
+    assert [path for path in written if not path.is_relative_to(".cache/hpctorch/store")] == [
+        Path(".local/state/hpctorch/history.json")
+    ]
     assert git(user.folder / "sources/torch", "status", "--porcelain", "--ignored") == ""
 
 

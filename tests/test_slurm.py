@@ -63,7 +63,7 @@ def test_a_job_requeues_while_it_makes_progress_and_builds_what_was_submitted(us
     write(edits[1], profile)
     said = process.output.read_text()
     assert said.count("requeueing") == said.count("configure torch: done") == 1
-    assert "1 jobs on 2 CPUs and 3.0 GB" in said
+    assert "up to 2 jobs on 2 CPUs and 3.0 GB" in said
     assert "is verified and current" in said
     assert "nothing to do" in user.hpctorch(*arguments(user, "requeue")).stdout
     assert last_job(user) == job

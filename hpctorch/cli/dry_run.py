@@ -11,6 +11,7 @@ from hpctorch.plan.build import Command, PackagePlan, dry_plan, pip
 from hpctorch.site.model import Site
 from hpctorch.steps.build import will_submit
 from hpctorch.steps.context import Request
+from hpctorch.steps.reuse import forecast
 from hpctorch.text import redact
 
 
@@ -38,6 +39,7 @@ def describe(request: Request, *, here: bool) -> str:
             f"pip: {' '.join(plan.install.pip)}, and what the sources require",
         ],
         **{f"{package.name} {package.version}": _package(package, str(prefix)) for package in plan.packages.values()},
+        "Store": forecast(profile, list(plan.packages), os.environ),
         "Verify": [f"through activate.sh, alone and under `{site.mpi.launcher} -n 2`"],
         "Set by activate.sh": [f"{name}={value}" for name, value in site.run_env.items()],
     }

@@ -27,6 +27,15 @@ def add_command(commands: Any, name: str, handle: Handler, *, reports: bool = Fa
     return parser
 
 
+def whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return parse
+
+
 def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--torch", metavar="VERSION", help="build this release, with the torchvision that goes with it")
     parser.add_argument(
@@ -37,6 +46,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help="change a profile key; KEY+=VALUE appends to a list",
     )
     parser.add_argument("--workspace", metavar="DIR", help="where to build")
+    parser.add_argument("--nodes", metavar="N", type=whole_number(1), help="spread the compile over N nodes")
 
 
 def add_profile(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +71,8 @@ def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Pro
             "torchvision.ref=null",
         ]
     settings += arguments.set
+    if arguments.nodes:
+        settings.append(f"slurm.nodes={arguments.nodes}")
     if arguments.workspace:
         settings.append(f"paths.workspace={escape(os.path.abspath(os.path.expanduser(arguments.workspace)))}")
     return load(arguments.site, settings, remembered=history.remembered_inputs() if remembered else None)
@@ -70,6 +82,7 @@ def profile_words(arguments: argparse.Namespace) -> list[str]:
     """The same options again, for a script or a message."""
     words = ["--site", arguments.site]
     words += ["--torch", arguments.torch] if arguments.torch else []
+    words += ["--nodes", str(arguments.nodes)] if arguments.nodes else []
     words += [word for setting in arguments.set for word in ("--set", setting)]
     return words + (["--workspace", arguments.workspace] if arguments.workspace else [])
 

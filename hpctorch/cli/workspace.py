@@ -11,7 +11,7 @@ from typing import Any
 from hpctorch.cli import display, options
 from hpctorch.errors import BuildError
 from hpctorch.steps import manage
-from hpctorch.steps.history import choose_workspace
+from hpctorch.steps.history import choose_store, choose_workspace
 from hpctorch.steps.run import Progress, Run
 from hpctorch.text import duration, size
 
@@ -25,7 +25,16 @@ def register(commands: Any) -> None:
         options.add_workspace_choice(parser)
     parsers["logs"].add_argument("-f", "--follow", action="store_true", help="keep printing until the build ends")
     parsers["logs"].add_argument("--path", action="store_true", help="print only where the log is")
-    parsers["clean"].add_argument("--build", metavar="ID", help="remove this verified build, and nothing else")
+    only = parsers["clean"].add_mutually_exclusive_group()
+    only.add_argument("--build", metavar="ID", help="remove this verified build, and nothing else")
+    only.add_argument(
+        "--store",
+        metavar="DAYS",
+        type=options.whole_number(0),
+        nargs="?",
+        const=30,
+        help="remove the stored wheels that were not used for 30 days, or DAYS, and nothing else",
+    )
 
 
 def handle_status(arguments: argparse.Namespace) -> None:
@@ -84,4 +93,7 @@ def handle_cancel(arguments: argparse.Namespace) -> None:
 
 def handle_clean(arguments: argparse.Namespace) -> None:
     """Remove build trees and temporary files, but no verified build."""
+    if arguments.store is not None:
+        print(manage.prune_store(choose_store(arguments.site, arguments.workspace), arguments.store))
+        return
     print(manage.clean(choose_workspace(arguments.site, arguments.workspace, may_guess=False), arguments.build))

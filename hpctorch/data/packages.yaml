@@ -37,3 +37,9 @@ bundled_nccl:
   url: https://github.com/NVIDIA/nccl.git
   folder: third_party/nccl
   pins: [.ci/docker/ci_commit_pins/nccl.txt, .ci/docker/ci_commit_pins/nccl-cu12.txt]
+
+# The store in a user's home keeps its most recently used wheels up to this size. A CUDA wheel takes up to 1 GB.
+own_store_gigabytes: 4
+
+# Libraries that come with a node's GPU driver.
+drivers: [libcuda., libnvidia-]

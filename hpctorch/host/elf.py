@@ -9,12 +9,14 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+MAGIC = b"\x7fELF"
+
 
 def is_elf(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
+        return file.read(4) == MAGIC
 
 
 @contextlib.contextmanager

@@ -45,6 +45,14 @@ class Answer:
         return self.out + self.err
 
 
+@dataclass(frozen=True)
+class Measured:
+    code: int
+    output: bytes
+    seconds: float  # of CPU time, its descendants' included
+    peak_memory: int  # of the largest of them
+
+
 class Log:
     """The full record of a run. It also notes the most memory that a logged command has used."""
 
@@ -117,17 +125,32 @@ class Executor:
             program = words[2] if words[1:2] == ["-m"] else os.path.basename(words[0])
             raise CommandFailed(f"{program} {ending}")
 
-    @contextlib.contextmanager
-    def _started(self, argv: Argv, cwd: Path | str, stdin: int = subprocess.DEVNULL, **streams: Any) -> Iterator[Any]:
+    def measure(self, script: str, cwd: Path | str) -> Measured:
+        """Run a line of shell. It stays in this session, so it is for code that `run` has started."""
+        process = self._popen(["/bin/sh", "-c", script], cwd, stderr=subprocess.STDOUT)
+        with process.stdout:
+            output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        return Measured(process.returncode, output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+
+    def start(self, argv: Argv, cwd: Path | str) -> subprocess.Popen[bytes]:
+        """In this session, like `measure`, and with this process's output."""
+        process: subprocess.Popen[bytes] = self._popen(argv, cwd, stdout=None, stderr=None)
+        return process
+
+    def _popen(self, argv: Argv, cwd: Path | str, stdin: int = subprocess.DEVNULL, **options: Any) -> Any:
         # plumbum merges an `env` into its own, which would bring back what a purge removed.
         with _PLUMBUM_ENVIRONMENT, local.env():
             local.env.clear()
             local.env.update({"PATH": os.defpath, **self.env})  # it would make a missing PATH the current folder
             command = local[os.path.abspath(self.which(str(argv[0])) or argv[0])]
-            # In a session of its own it has no terminal to prompt on, and all its descendants can be found.
-            process: Any = command.popen(
-                [str(word) for word in argv[1:]], cwd=str(cwd), stdin=stdin, new_session=True, **streams
-            )
+            return command.popen([str(word) for word in argv[1:]], cwd=str(cwd), stdin=stdin, **options)
+
+    @contextlib.contextmanager
+    def _started(self, argv: Argv, cwd: Path | str, **streams: Any) -> Iterator[Any]:
+        # In a session of its own it has no terminal to prompt on, and all its descendants can be found.
+        process = self._popen(argv, cwd, new_session=True, **streams)
         try:
             yield process
         finally:

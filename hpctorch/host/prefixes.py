@@ -8,9 +8,11 @@ import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hpctorch.host import elf, files
+from hpctorch.host.checkout import text_of
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,18 @@ def distributions(prefix: Path) -> list[Path]:
 def contents(prefix: Path) -> list[str]:
     """Every package and its version, from conda and from pip."""
     return [path.stem for path in (*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix))]
+
+
+def compiled_against(prefix: Path) -> dict[str, str]:
+    """The versions of the packages that have headers or libraries, and of pip's that have headers."""
+    conda = {
+        record.name: f"{record.version} {record.build}"
+        for record in records(prefix)
+        if any(name.endswith(".h") or fnmatchcase(name, "lib/lib*.so*") for name in record.files)
+    }
+    with_headers = (info for info in distributions(prefix) if ".h," in text_of(info / "RECORD"))
+    from_pip = dict(info.stem.split("-", 1) for info in with_headers if not info.name.startswith("torch"))
+    return {**from_pip, **conda}
 
 
 def copy_changes(source: Path, prefix: Path) -> None:

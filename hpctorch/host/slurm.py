@@ -94,6 +94,18 @@ def state(job: str) -> JobState:
     return JobState(rows[0][0], rows[0][1].removeprefix("None")) if rows else JobState(FORGOTTEN)
 
 
+def other_nodes(env: Mapping[str, str]) -> list[str]:
+    """Of the job that this process is in."""
+    names = _ask("scontrol", "show", "hostnames", env.get("SLURM_JOB_NODELIST", "")).out.split()
+    return [name for name in names if name != env["SLURMD_NODENAME"]]
+
+
+def step_on(node: str) -> list[str]:
+    """Runs the command that follows once on this node, with all that the job has there."""
+    one_task = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={node}", "--mpi=none"]
+    return ["srun", *one_task, "--overlap", "--cpu-bind=none", "--export=ALL", "--immediate=60"]
+
+
 def requeue(job: str) -> Answer:
     return _ask("scontrol", "requeue", job)
 

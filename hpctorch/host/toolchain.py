@@ -26,7 +26,7 @@ def probe(site: Site, shell: SiteShell) -> Toolchain:
     roots: list[str] = []
     if site.gpu:
         home = site.gpu.home or _gpu_home(executor, site.gpu)
-        description += executor.ask(f"{home}/bin/{GPU_COMPILERS[site.gpu.kind]}", "--version").out
+        description += describe_gpu(executor, site.gpu, home)
         # conda's toolkit keeps its headers under targets/ alone.
         if not os.path.exists(f"{home}/include/cuda_runtime.h"):
             target = next(iter(glob.glob(f"{glob.escape(home)}/targets/*-linux")), "")
@@ -37,7 +37,7 @@ def probe(site: Site, shell: SiteShell) -> Toolchain:
         cxx=cxx,
         real_cxx=real_compiler(executor, cxx, "c++"),
         identity=hashlib.sha256(os.fsencode(description)).hexdigest()[:16],
-        platform=f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}",
+        platform=platform_name(),
         modules=[name for name in shell.env.get("LOADEDMODULES", "").split(":") if name] if site.modules else [],
         inherited=matching(shell.env, "shaping"),
         gpu_home=home,
@@ -52,6 +52,24 @@ def describe(executor: Executor, wrapper: str, language: str) -> str:
     answer = executor.ask(wrapper, "-###", "-E", "-x", language, "/dev/null")
     text = answer.text if answer.ok else executor.ask(wrapper, "--version").text
     return "".join(line for line in text.splitlines(keepends=True) if not line.startswith("LIBRARY_PATH="))
+
+
+def describe_gpu(executor: Executor, gpu: Gpu, home: str) -> str:
+    return executor.ask(f"{home}/bin/{GPU_COMPILERS[gpu.kind]}", "--version").out
+
+
+def platform_name() -> str:
+    return f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
+
+
+def mpi_macros(executor: Executor, wrapper: str) -> list[str]:
+    """They hold its version, which the wrapper's flags do not."""
+    return sorted(executor.ask(wrapper, "-E", "-dM", "-x", "c", "-", feed=b"#include <mpi.h>\n").out.splitlines())
+
+
+def native_target(executor: Executor, wrapper: str) -> list[str]:
+    """What -march=native means on this host."""
+    return sorted(executor.ask(wrapper, "-march=native", "-E", "-dM", "-x", "c", "/dev/null").out.splitlines())
 
 
 def real_compiler(executor: Executor, wrapper: str, language: str) -> str:

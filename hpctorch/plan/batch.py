@@ -45,6 +45,10 @@ def options(site: Site, log: Path | None = None) -> dict[str, str]:
         "propagate": "NONE",  # a login node's CPU-time limit would end the compilers
         **({"output": str(log).replace("%", "%%")} if log else {}),
     }
+    if site.nodes > 1:
+        # One task a node, and the job outlives any node but its first.
+        usual |= {"ntasks-per-node": "1", "no-kill": "true"}
+        own = {name: value for name, value in own.items() if (name, value) != ("ntasks", "1")}
     return {name: value for name, value in {**usual, **own}.items() if value.lower() != "false"}
 
 
@@ -75,10 +79,8 @@ def script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collectio
     return "\n".join(lines) + "\n"
 
 
-def pinned_body(python: str, variables: Mapping[str, str], build_arguments: Sequence[str]) -> list[str]:
-    """Starts this very hpctorch, whose Python may need `variables` from a module."""
-    assignments = [f"{name}={value}" for name, value in variables.items()]
-    return [f'exec {shlex.join(["env", *assignments, python, "-m", "hpctorch", "build", *build_arguments])} "$@"']
+def pinned_body(hpctorch: Sequence[str], build_arguments: Sequence[str]) -> list[str]:
+    return [f'exec {shlex.join([*hpctorch, "build", *build_arguments])} "$@"']
 
 
 def portable_body(build_arguments: Sequence[str]) -> list[str]:

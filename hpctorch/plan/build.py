@@ -33,10 +33,12 @@ class PackagePlan:
     front_end: str
     tree: Path
     variables: Mapping[str, str]
+    shaping: Mapping[str, str]  # those of them that change what is made
     configure: Sequence[Command]
     compile: Command
     wheel_folder: Path
     fingerprint: str
+    most_jobs: int  # 0 unless the profile sets a limit
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Plan:
     @property
     def torch(self) -> PackagePlan:
         return self.packages["torch"]
+
+    @property
+    def site_packages(self) -> Path:
+        return self.prefix / f"lib/python{self.environment.python}/site-packages"
 
 
 def fingerprint(*parts: object) -> str:
@@ -137,10 +143,12 @@ def _package(
         front_end=front_end,
         tree=layout.tree(package.name),
         variables={**variables.speed_variables(site, facts.toolchain, next(iter(stated), counted)), **shaping},
+        shaping=shaping,
         configure=_configure(site, environment.prefix, front_end, has_flag) if is_torch else (),
         compile=Command(_pip_wheel(environment.prefix, wheel_folder)),
         wheel_folder=wheel_folder,
         fingerprint=digest,
+        most_jobs=next((int(count) for count in stated if count.isdigit()), 0),
     )
 
 

@@ -77,6 +77,7 @@ class Checking:
 class Paths:
     workspace: Path
     cache: Path
+    store: str | bool  # a folder, or whether to use the user's own
     tmp: str  # still a template: it expands where the step runs
 
 
@@ -105,6 +106,12 @@ class Site:
     def setup_inputs(self) -> dict[str, str]:
         """Only those that `setup` names, since they are written into the build and another may hold a token."""
         return {name: value for name, value in self.inputs.items() if any(name in line for line in self.setup)}
+
+    @property
+    def nodes(self) -> int:
+        """The most that the job may get: sbatch also takes a range."""
+        most = (self.slurm or {}).get("nodes", "1").rpartition("-")[2]
+        return int(most) if most.isdigit() else 1
 
     @property
     def packages(self) -> list[Package]:

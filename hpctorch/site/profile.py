@@ -130,6 +130,7 @@ class Profile:
             paths=Paths(
                 workspace,
                 Path(paths.get("cache") or workspace / "cache"),
+                True if paths.get("store", "") == "" else paths["store"],
                 paths.get("tmp") or escape(f"{workspace}/tmp"),
             ),
             slurm=tree.get("slurm"),

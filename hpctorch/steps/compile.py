@@ -5,13 +5,19 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from hpctorch.ahead.board import NOTICE
+from hpctorch.data import table
+from hpctorch.errors import CommandFailed
 from hpctorch.host import files
-from hpctorch.plan.build import PackagePlan
+from hpctorch.host.executor import Executor
+from hpctorch.plan.build import JOB_COUNTS, PackagePlan
+from hpctorch.steps import ahead
 from hpctorch.steps.context import Step
 from hpctorch.text import size
 
 _NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] ")
 COMPLETE = "complete"
+REUSED = "reused"
 
 
 def wheel_of(package: PackagePlan) -> Path:
@@ -30,7 +36,8 @@ class Compile(Step):
 
     def is_needed(self) -> bool:
         """The folder's name is the fingerprint, so a wheel also serves a return to earlier settings."""
-        return not (self.planned.wheel_folder / COMPLETE).exists()
+        folder = self.planned.wheel_folder
+        return not (folder / COMPLETE).exists() or (self.build.site.paths.store is False and (folder / REUSED).exists())
 
     def run(self) -> None:
         build, planned = self.build, self.planned
@@ -39,11 +46,32 @@ class Compile(Step):
             for leftover in planned.tree.glob(pattern):
                 files.remove(leftover)
         files.remove(planned.wheel_folder)
+        nodes = ahead.helpers(build)
         granted = f"{build.allowance.cpus} CPUs and {size(build.allowance.memory)}"
-        build.run.say(f"compiling {planned.name} {planned.version}: {planned.variables['MAX_JOBS']} jobs on {granted}")
-        build.compiling(planned).run(planned.compile.argv, planned.tree, self._note_progress)
+        others = f", and on {', '.join(nodes)}" if nodes else ""
+        if not nodes and build.site.nodes > 1:
+            others = "; other nodes can help only in a job that has them, and not in a container"
+        jobs = planned.most_jobs or build.allowance.cpus
+        build.run.say(f"compiling {planned.name} {planned.version}: up to {jobs} jobs on {granted}{others}")
+        self._compile(ahead.arm(build, planned, nodes))
         files.write_text(planned.wheel_folder / COMPLETE, wheel_of(planned).name)
 
-    def _note_progress(self, line: str) -> None:
+    def _compile(self, executor: Executor) -> None:
+        """What Ninja runs itself, such as linking, may run out of memory too."""
+        self.saw_a_kill = False
+        try:
+            executor.run(self.planned.compile.argv, self.planned.tree, self._note)
+        except CommandFailed:
+            jobs = int(executor.env["MAX_JOBS"]) // 2 if self.saw_a_kill else 0
+            if not jobs:
+                raise
+            self.build.run.say(f"a compiler or linker was killed; carrying on with {jobs} at a time")
+            self._compile(executor.with_env(dict.fromkeys(JOB_COUNTS, str(jobs))))
+
+    def _note(self, line: str) -> None:
         if found := _NINJA_STATUS.match(line):
             self.build.run.show(self.name, int(found[1]), int(found[2]))
+        elif NOTICE in line:
+            self.build.run.say(line.partition(NOTICE)[2])
+        elif any(sign in line for sign in table("compile")["killed"]):
+            self.saw_a_kill = True

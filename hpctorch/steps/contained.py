@@ -5,6 +5,7 @@ The lock, the run's record and Slurm stay outside. The inner process reports to 
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
@@ -22,9 +23,10 @@ from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor, Log
 from hpctorch.plan.build import fingerprint
 from hpctorch.plan.layout import Layout
-from hpctorch.site.expand import expand
+from hpctorch.site.expand import escape, expand
 from hpctorch.steps import work
 from hpctorch.steps.context import Request, strict_sections
+from hpctorch.steps.reuse import stores_of
 from hpctorch.steps.run import Run
 from hpctorch.steps.workspace import Workspace
 from hpctorch.text import last_lines
@@ -126,6 +128,11 @@ class Contained:
         sources = [package.source.removeprefix("file://") for package in site.packages]
         patches = [patch for package in site.packages for patch in package.patches]
         named = self._existing([*sources, *patches, site.mpi.tarball, site.conda.env])
+        stores = stores_of(site, self.caller)
+        with contextlib.suppress(OSError):
+            for store in stores[-1:]:
+                store.create()
+        named += self._existing([escape(str(store.root)) for store in stores])
         return [str(site.paths.workspace), str(site.paths.cache), *named]
 
     def _existing(self, templates: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from hpctorch.diagnose.finding import Finding
 from hpctorch.errors import BuildError
-from hpctorch.host import files, relocated, shell, toolchain
+from hpctorch.host import elf, files, relocated, shell, toolchain
 from hpctorch.host.allowance import allowance
 from hpctorch.host.executor import Executor
 from hpctorch.plan.build import PackagePlan, Plan, make_plan
@@ -123,6 +123,14 @@ class Build:
                 **package.variables,
             }
         )
+
+    def binaries_of(self, wheel: Path) -> list[Path]:
+        """Its ELF files, where they were installed."""
+        import zipfile  # slow to load
+
+        with zipfile.ZipFile(wheel) as archive:
+            names = [name for name in archive.namelist() if ".so" in name or "/bin/" in name]
+        return list(filter(elf.is_elf, (self.plan.site_packages / name for name in names)))
 
     def tmp_parent(self) -> Path | None:
         """None on a login node, when it names a variable that only the job will have."""

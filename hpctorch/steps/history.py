@@ -8,10 +8,12 @@ from pathlib import Path
 
 from hpctorch.errors import UsageError
 from hpctorch.host import files
+from hpctorch.host.store import Store
 from hpctorch.site import lookup
 from hpctorch.site.document import NULLS
 from hpctorch.site.load import load
 from hpctorch.site.profile import Profile
+from hpctorch.steps.reuse import own_store, stores_of
 from hpctorch.steps.workspace import Workspace
 
 
@@ -57,3 +59,15 @@ def choose_workspace(site: str | None, folder: str | None, *, may_guess: bool) -
         choices = [f"  --workspace {workspace.layout.root}" for workspace in found]
         raise UsageError("\n".join(["there are several workspaces; say which:", *choices]))
     return found[-1]
+
+
+def choose_store(site: str | None, folder: str | None) -> Store:
+    """The one that a workspace's or a site's builds write to; with neither, the user's own."""
+    if folder:
+        return Store(Path(choose_workspace(None, folder, may_guess=False).store or own_store(os.environ)))
+    if not site:
+        return Store(own_store(os.environ))
+    stores = stores_of(load(site, remembered=remembered_inputs()).site(os.environ), os.environ)
+    if not stores:
+        raise UsageError(f"{site} has no store: its paths.store is false")
+    return stores[-1]

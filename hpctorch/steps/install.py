@@ -24,13 +24,8 @@ class Install(Step):
     def is_intact(self) -> bool:
         plan = self.build.plan
         return (
-            any(plan.folder.glob(f"wheels/{self.package}-*.whl"))
-            and self._site_packages().joinpath(self.package).is_dir()
+            any(plan.folder.glob(f"wheels/{self.package}-*.whl")) and plan.site_packages.joinpath(self.package).is_dir()
         )
-
-    def _site_packages(self) -> Path:
-        plan = self.build.plan
-        return plan.prefix / f"lib/python{plan.environment.python}/site-packages"
 
     def run(self) -> None:
         build, plan = self.build, self.build.plan
@@ -62,16 +57,12 @@ class Install(Step):
         The build's own environment comes last, after the site's folders. It is an RPATH because a RUNPATH would let a
         module's older libstdc++ load first, and break the conda packages that are imported after torch.
         """
-        import zipfile  # slow to load
-
         build, plan = self.build, self.build.plan
-        with zipfile.ZipFile(wheel) as archive:
-            names = [name for name in archive.namelist() if ".so" in name or "/bin/" in name]
         ours = (plan.environment.prefix, str(build.layout.sources), str(build.layout.staged))
         # A relocated MPI's wrappers may still name the place where it was first installed.
         relocated = build.unpacked_mpi.libraries if build.unpacked_mpi else ()
-        for path in (self._site_packages() / name for name in names):
-            entries = elf.search_path(path) if elf.is_elf(path) else None
+        for path in build.binaries_of(wheel):
+            entries = elf.search_path(path)
             if entries is not None:
                 kept = [entry for entry in entries if not any(Path(entry).is_relative_to(root) for root in ours)]
                 search = ":".join(dict.fromkeys([*relocated, *kept, str(plan.prefix / "lib")]))

@@ -18,6 +18,7 @@ from hpctorch.steps.context import Build, Step
 from hpctorch.steps.environment import MakeEnvironment, Tools
 from hpctorch.steps.fetch import Fetch
 from hpctorch.steps.install import Install
+from hpctorch.steps.reuse import Reuse
 from hpctorch.steps.verify import Verify
 from hpctorch.text import duration, size
 
@@ -31,7 +32,7 @@ def steps_of(build: Build) -> list[Step]:
     steps: list[Step] = [*(Fetch(build, name) for name in names), Tools(build, "tools"), MakeEnvironment(build)]
     if build.request.prepared:
         steps = []  # a submitted job builds what was fetched for it, whatever has been edited since
-    steps += [Check(build), *(kind(build, name) for name in names for kind in (Configure, Compile, Install))]
+    steps += [Check(build), *(kind(build, name) for name in names for kind in (Reuse, Configure, Compile, Install))]
     steps += [Verify(build)]
     last = [index for index, step in enumerate(steps) if step.stage == build.request.until]
     return steps[: last[0 if build.request.until in ("configure", "compile") else -1] + 1]
@@ -44,6 +45,12 @@ def finished_build(build: Build) -> str:
     if build.site.conda.in_place and not any(build.plan.prefix.glob("lib/python3*/site-packages/torch/__init__.py")):
         return ""
     return found if build.request.until not in ON_LOGIN_NODE and found in build.workspace.published() else ""
+
+
+def still_to_do(steps: Sequence[Step]) -> list[str]:
+    needed = [step for step in steps if step.is_needed()]
+    reused = {step.package for step in needed if isinstance(step, Reuse)}
+    return [step.name for step in needed if not (step.package in reused and isinstance(step, (Configure, Compile)))]
 
 
 def run_steps(build: Build, steps: Sequence[Step]) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import files, slurm
 from hpctorch.host.lock import Owner
+from hpctorch.host.store import Store
 from hpctorch.steps.fetch import restore
 from hpctorch.steps.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from hpctorch.steps.workspace import MANIFEST, Workspace
-from hpctorch.text import suggest
+from hpctorch.text import size, suggest
 
 STOP_SECONDS = 90
 
@@ -95,6 +96,11 @@ def clean(workspace: Workspace, build_id: str | None = None) -> str:
     finally:
         workspace.lock.release()
     return f"removed the build trees and temporary files of {layout.root}; kept {len(published)} verified build(s)"
+
+
+def prune_store(store: Store, days: int) -> str:
+    freed = list(store.prune(unused_for=days * 86400))
+    return f"removed {len(freed)} wheel(s) of {size(sum(freed))} from {store.root}; kept {len(store.entries())}"
 
 
 def _remove_build(workspace: Workspace, build_id: str, published: list[str]) -> str:

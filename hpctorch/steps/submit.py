@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-import hpctorch
 from hpctorch.diagnose import logs
-from hpctorch.host import files, slurm
+from hpctorch.host import files, own_python, slurm
 from hpctorch.host.checkout import text_of
 from hpctorch.host.lock import Owner
 from hpctorch.plan import batch
@@ -25,14 +22,8 @@ LONGEST_SQUEUE_PAUSE = 20
 
 
 def own_start(build_arguments: Sequence[str]) -> list[str]:
-    """Script lines that start this hpctorch again, however it was installed."""
-    variables = {
-        name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME") if name in os.environ
-    }
-    home = Path(hpctorch.__file__).parent.parent
-    if home.name != "site-packages":
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(home), variables.get("PYTHONPATH")]))
-    return batch.pinned_body(sys.executable, variables, build_arguments)
+    """Script lines that start this hpctorch again."""
+    return batch.pinned_body(own_python.command("hpctorch"), build_arguments)
 
 
 def submit(build: Build | Contained, owner: Owner) -> str:

@@ -20,7 +20,7 @@ from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import files, shell, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.plan.variables import is_on
-from hpctorch.steps import activation
+from hpctorch.steps import activation, reuse
 from hpctorch.steps.activation import activated
 from hpctorch.steps.compile import wheel_of
 from hpctorch.steps.context import Step
@@ -71,6 +71,7 @@ class Verify(Step):
             )
         build.run.say("\n".join(map(str, findings)))
         self._publish(findings)
+        reuse.keep(build)
 
     def _loaded(self, activate: Path) -> list[Finding]:
         build, gpu = self.build, self.build.site.gpu

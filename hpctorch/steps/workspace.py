@@ -24,13 +24,14 @@ class Workspace:
     def read(self) -> None:
         record = files.read_record(self.layout.record)
         self.site: str = record.get("site", "")
+        self.store: str = record.get("store", "")  # where its wheels were last kept
         self.steps: dict[str, dict[str, Any]] = record.get("steps", {})
         self.pins: dict[str, str] = record.get("pins", {})
         # A login node and a compute node may differ, and so give one request two ids.
         self.aliases: dict[str, str] = record.get("aliases", {})
 
     def save(self) -> None:
-        content = {"site": self.site, "steps": self.steps, "pins": self.pins, "aliases": self.aliases}
+        content = {name: getattr(self, name) for name in ("site", "store", "steps", "pins", "aliases")}
         files.write_record(self.layout.record, content)
 
     @property

@@ -1,0 +1,160 @@
+"""From Ninja's list of stale files to a ccache that holds them all."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from hpctorch.ahead import commands, costs, jobs, sets
+from hpctorch.ahead.board import NOTICE, Board, Settings, Work
+from hpctorch.ahead.commands import Command
+from hpctorch.ahead.costs import Cost
+from hpctorch.ahead.node import FAILED, Agenda, Node
+from hpctorch.host import files, slurm
+from hpctorch.host.executor import Executor
+from hpctorch.text import duration
+
+# How long a silent node is waited for, beyond three times the longest file so far.
+PATIENCE = 600
+
+
+class Engine:
+    def __init__(self, settings: Settings, executor: Executor, folder: Path, say: Callable[[str], None]) -> None:
+        self.settings = settings
+        self.executor = executor
+        self.folder = folder
+        self.say = say
+
+    def run(self, arguments: Sequence[str]) -> bool:
+        """With the arguments that Ninja was given. False if Ninja itself has failed."""
+        stale = self.stale(arguments)
+        ninja = [self.settings.ninja, "-j", self.executor.env.get("MAX_JOBS", "1")]
+        if first := self._generators(stale):
+            if self.executor.start([*ninja, *first], self.folder).wait():
+                return False
+            stale = self.stale(arguments)
+        failed = self.compile(stale) if stale else None
+        # Ninja has the last word on a failure, and reports it in its usual way.
+        return not failed or not self.executor.start([*ninja, failed.output], self.folder).wait()
+
+    def stale(self, arguments: Sequence[str]) -> list[Command]:
+        # Under its own name, a dry run would stop at the rule that regenerates the manifest.
+        wrapper = Path(self.settings.scratch, "dry-run.ninja")
+        wrapper.write_text("include build.ninja\n")
+        words = shlex.join([self.settings.ninja, "-f", str(wrapper), "-n", "-v", *arguments])
+        listing = os.fsdecode(self.executor.measure(f"NINJA_STATUS= {words}", self.folder).output)
+        return list(
+            filter(None, (commands.parse(line, self.settings.cached_compilers) for line in listing.split("\n")))
+        )
+
+    def _generators(self, stale: Sequence[Command]) -> list[str]:
+        """CMake's names for all that must be there before these files compile, such as generated headers."""
+        owners = {found[1] for command in stale if (found := re.search(r"CMakeFiles/([^/]+)\.dir/", command.output))}
+        if not owners:
+            return []
+        listing = self.executor.measure(f"{shlex.quote(self.settings.ninja)} -t targets all", self.folder).output
+        targets = re.findall(r"^(cmake_object_order_depends_target_(\S+)): ", os.fsdecode(listing), re.MULTILINE)
+        return [target for target, owner in targets if owner in owners]
+
+    def compile(self, stale: Sequence[Command]) -> Command | None:
+        """Returns the command that failed, if one did."""
+        with tempfile.TemporaryDirectory(prefix="ahead-", dir=self.settings.scratch) as folder:
+            board = self.open_board(Path(folder), stale)
+            node = Node(board, self.executor, 0, self.say)
+            self.say(f"looking up {len(stale)} files in ccache, and reading the headers of the others")
+            self._everywhere(board, "scan", node.scan, lambda: PATIENCE)
+            agenda = self.agenda(board, stale)
+            results = self._work_through(board, node, agenda) if agenda.costs else {}
+            self._report(stale, agenda, results)
+            return next((stale[file] for file in board.read(FAILED) or ()), None)
+
+    def open_board(self, folder: Path, stale: Sequence[Command]) -> Board:
+        files.write_text(folder / jobs.PREFIX, jobs.PREFIX_SCRIPT, 0o777)
+        board = Board(folder)
+        board.post("work", Work(self.settings, self.folder, stale))
+        return board
+
+    def agenda(self, board: Board, stale: Sequence[Command]) -> Agenda:
+        measured = files.read_record(Path(self.settings.costs)).get("files", {})
+        expected, alike = {}, defaultdict(list)
+        for file, command in enumerate(stale):
+            scan = board.read(f"scans/{file}") or jobs.Scan()  # none from a node that was lost
+            if not scan.is_cached:
+                expected[file] = costs.expected(command, scan.unit, measured)
+            if scan.unit:
+                alike[command.shared].append(file)
+        chosen = [
+            each
+            for group in alike.values()
+            for each in sets.choose(group, lambda file: board.read(f"scans/{file}").unit, self.folder)
+        ]
+        return Agenda(expected, chosen, share_out(expected, chosen, len(self.settings.helpers) + 1))
+
+    def _work_through(self, board: Board, node: Node, agenda: Agenda) -> dict[int, jobs.Result]:
+        results: dict[int, jobs.Result] = {}
+
+        def note(file: int, result: jobs.Result) -> None:
+            results[file] = result
+            manner = f" ({result.manner})" if result.manner else ""
+            self.say(f"[{len(results)}/{len(agenda.costs)}] {node.work.commands[file].source}{manner}")
+
+        def catch_up(*_: object) -> None:
+            for file in board.numbers("results") - set(results):
+                note(file, board.read(f"results/{file}"))
+
+        def patience() -> float:
+            return PATIENCE + 3 * max((result.seconds for result in results.values()), default=0)
+
+        board.post("agenda", agenda)
+        self._everywhere(board, "compile", lambda: node.compile(catch_up if self.settings.helpers else note), patience)
+        catch_up()
+        if len(results) < len(agenda.costs) and not board.read(FAILED):
+            self.say(f"{NOTICE}compiling here what another node left unfinished")
+            files.remove(board.folder / "compiling")
+            node.compile(note)
+        return results
+
+    def _everywhere(self, board: Board, phase: str, here: Callable[[], None], patience: Callable[[], float]) -> None:
+        """A step for each node, so that losing one does not end the others."""
+        steps = [
+            self.executor.start([*slurm.step_on(name), *self.settings.start, phase, board.folder, str(rank)], "/")
+            for rank, name in enumerate(self.settings.helpers, start=1)
+        ]
+        here()
+        deadline = time.monotonic() + patience()
+        for step in steps:
+            try:
+                step.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                step.terminate()
+
+    def _report(self, stale: Sequence[Command], agenda: Agenda, results: Mapping[int, jobs.Result]) -> None:
+        done = {file: result for file, result in results.items() if not result.code}
+        if done:
+            path = Path(self.settings.costs)
+            measured = {stale[file].source: (round(each.seconds, 2), each.peak_memory) for file, each in done.items()}
+            files.write_record(path, {"files": {**files.read_record(path).get("files", {}), **measured}})
+        manners = Counter(result.manner for result in done.values())
+        self.say(
+            f"{NOTICE}{len(stale) - len(agenda.costs)} of {len(stale)} files were in ccache; {len(done)} took"
+            f" {duration(sum(result.seconds for result in done.values()))} of CPU time,"
+            f" {manners[jobs.PRECOMPILED]} of them with precompiled headers"
+        )
+
+
+def share_out(expected: Mapping[int, Cost], chosen: Sequence[sets.FileSet], nodes: int) -> dict[int, int]:
+    """Even shares that keep a set's files together, so that few nodes make the same header."""
+    in_order = dict.fromkeys([*(file for each in chosen for file in each.files), *expected])
+    share = sum(cost.seconds for cost in expected.values()) / nodes
+    owners, before = {}, 0.0
+    for file in in_order:
+        owners[file] = min(int(before / share), nodes - 1) if share else 0
+        before += expected[file].seconds
+    return owners
