@@ -24,7 +24,8 @@ sbatch docs: setup
 	$(BIN)/python tools/generate.py $@
 
 bench: setup
-	$(BIN)/python tools/bench_explain.py
+	LAB_SOURCES='$(DEMO)/sources' LAB_MODULES='$(CURDIR)/tests/lab/modules' \
+	  $(BIN)/python tools/bench '$(DEMO)/hpctorch-lab' $(CASES)
 
 demo: setup
 	tools/demo '$(DEMO)'

@@ -159,6 +159,21 @@ def test_math_h_does_not_change_the_precision_of_a_header_before_it(tmp_path):
     assert project.finish()["victim"] == "8"
 
 
+def test_a_header_that_needs_its_includer_and_an_odd_quote_spoil_no_set(tmp_path):
+    """As function_schema_inl.h needs function_schema.h, and the JIT's raw strings hold lone quotes."""
+    text = '#define ANSWER %d\n#include "outer.h"\n#include "common.h"\nint NAME() { return Outer().get(); }\n'
+    raw = 'const char* raw = R"-(" ' + "word " * 50 + '\n)-";\n'
+    project = Project(
+        tmp_path,
+        {name: text % number + raw * (not number) for number, name in enumerate(NEIGHBOURS)},
+        outer='#pragma once\nnamespace { struct Outer { int n = ANSWER; int get(); }; }\n#include "outer_inl.h"\n',
+        outer_inl="#pragma once\ninline int Outer::get() { return n; }\n",
+    )
+    project.ahead()
+    assert project.precompiled == set(NEIGHBOURS)
+    assert list(project.finish().values()) == ["0", "1", "2", "3"]
+
+
 def test_without_room_for_a_precompiled_header_files_compile_plainly(tmp_path, monkeypatch):
     monkeypatch.setitem(table("compile")["precompiled"], "disk_share", 0)
     project = Project(tmp_path, {})

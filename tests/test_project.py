@@ -13,8 +13,9 @@ MAY_IMPORT = {
     "site": set(),
     "plan": {"site"},
     "host": {"site", "plan"},
+    "ahead": {"site", "plan", "host"},
     "diagnose": {"site", "plan", "host"},
-    "steps": {"site", "plan", "host", "diagnose"},
+    "steps": {"site", "plan", "host", "ahead", "diagnose"},
     "cli": {"site", "plan", "host", "diagnose", "steps"},
 }
 

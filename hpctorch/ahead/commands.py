@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx")
-_WORD = r"""(?:[^\s'"\\]+|'[^']*'|"(?:\\.|[^"\\])*"|\\.)+"""
+_WORD = r"""(?:[^\s'"\\]|'[^']*'|"(?:\\.|[^"\\])*"|\\.)+"""
 _PER_FILE = re.compile(rf" -(c|o|MF|MT) ({_WORD})| -MM?D(?= )")
 
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from hpctorch.ahead.commands import Command
-from hpctorch.ahead.preprocessed import Unit
+from hpctorch.ahead.jobs import Outline
 from hpctorch.data import table
 
 
@@ -16,12 +16,12 @@ class Cost(NamedTuple):
     memory: int
 
 
-def expected(command: Command, unit: Unit | None, measured: Mapping[str, Sequence[float]]) -> Cost:
+def expected(command: Command, outline: Outline, measured: Mapping[str, Sequence[float]]) -> Cost:
     known = table("compile")
     if command.source in measured:
         seconds, memory = measured[command.source]
         return Cost(seconds, int(memory * known["margin"]))
     row = next(row for row in known["files"] if any(fnmatchcase(command.source, path) for path in row["paths"]))
     rates = known["seconds_per_megabyte"]
-    text = unit.own_size * rates["own"] + sum(each.size for each in unit.headers) * rates["headers"] if unit else 0
+    text = outline.own_size * rates["own"] + outline.header_size * rates["headers"]
     return Cost(row["seconds"] + text / 2**20, int(row["memory"] * 2**30))

@@ -68,7 +68,7 @@ class Engine:
         with tempfile.TemporaryDirectory(prefix="ahead-", dir=self.settings.scratch) as folder:
             board = self.open_board(Path(folder), stale)
             node = Node(board, self.executor, 0, self.say)
-            self.say(f"looking up {len(stale)} files in ccache, and reading the headers of the others")
+            self.say(f"{NOTICE}looking up {len(stale)} files in ccache, and reading the headers of the others")
             self._everywhere(board, "scan", node.scan, lambda: PATIENCE)
             agenda = self.agenda(board, stale)
             results = self._work_through(board, node, agenda) if agenda.costs else {}
@@ -85,10 +85,10 @@ class Engine:
         measured = files.read_record(Path(self.settings.costs)).get("files", {})
         expected, alike = {}, defaultdict(list)
         for file, command in enumerate(stale):
-            scan = board.read(f"scans/{file}") or jobs.Scan()  # none from a node that was lost
-            if not scan.is_cached:
-                expected[file] = costs.expected(command, scan.unit, measured)
-            if scan.unit:
+            outline = board.read(f"outlines/{file}") or jobs.Outline()  # none from a node that was lost
+            if not outline.is_cached:
+                expected[file] = costs.expected(command, outline, measured)
+            if outline.header_size:
                 alike[command.shared].append(file)
         chosen = [
             each

@@ -24,9 +24,17 @@ PREFIX_SCRIPT = '#!/bin/sh\nunset CCACHE_PREFIX\nexec /bin/sh -c "$HPCTORCH_COMP
 
 @dataclass(frozen=True)
 class Scan:
+    unit: Unit
+    dependencies: bytes
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The little that planning needs of every file."""
+
     is_cached: bool = False
-    unit: Unit | None = None
-    dependencies: bytes = b""
+    own_size: int = 0
+    header_size: int = 0  # 0 unless there is a Scan
 
 
 @dataclass(frozen=True)
@@ -53,18 +61,21 @@ class Worker:
     def scan(self, file: int) -> None:
         if self.board.claim(f"scanning/{file}"):
             with self._scratch(file) as folder:
-                self.board.post(f"scans/{file}", self._scan(self.work.commands[file], folder))
+                self.board.post(f"outlines/{file}", self._scan(file, folder))
 
-    def _scan(self, command: Command, folder: Path) -> Scan:
+    def _scan(self, file: int, folder: Path) -> Outline:
+        command = self.work.commands[file]
         only_looking = "CCACHE_READONLY_DIRECT=1 CCACHE_NOSTATS=1 CCACHE_PREFIX=false"
         if not self._run(f"{only_looking} {command.writing(folder / 'o', folder / 'd')}").code:
-            return Scan(is_cached=True)
+            return Outline(is_cached=True)
         if not command.is_cxx:
-            return Scan()
+            return Outline()
         output = self._preprocess(command, "-MD", "-MT", command.output, "-MF", folder / "d", command.source)
         if b'"<command-line>"' not in output[:8192]:  # as only GCC spells it
-            return Scan()
-        return Scan(unit=preprocessed.read(output), dependencies=(folder / "d").read_bytes())
+            return Outline()
+        unit = preprocessed.read(output)
+        self.board.post(f"scans/{file}", Scan(unit, (folder / "d").read_bytes()))
+        return Outline(own_size=unit.own_size, header_size=sum(header.size for header in unit.headers))
 
     def precompile(self, file: int, header: Path, includes: bytes) -> Result:
         """With the flags of `file`."""
@@ -79,9 +90,9 @@ class Worker:
         return Result.of(self._run(command.uncached("-x", "c++-header", "-c", header, "-o", f"{header}.gch")))
 
     def compile(self, file: int, header: Path | None) -> Result:
-        command, scan = self.work.commands[file], self.board.read(f"scans/{file}") or Scan()
+        command, scan = self.work.commands[file], self.board.read(f"scans/{file}")
         with self._scratch(file) as folder:
-            if not scan.unit:
+            if not scan:
                 return Result.of(self._run(command.writing(folder / "o", folder / "d")))
             objection = self._objection(command, scan.unit, header) if header else ""
             if header and not objection:

@@ -15,7 +15,7 @@ from hpctorch.data import table
 # -dI keeps the #include lines. Without macro tracking, a system macro does not split the line that uses it.
 OPTIONS = ("-E", "-dI", "-ftrack-macro-expansion=0")
 
-LITERAL = re.compile(rb"""R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]+|\\.)*"|'(?:[^'\\\n]|\\.)'""", re.DOTALL)
+LITERAL = re.compile(rb"""R"(\w*)\(.*?\)\1"|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'(?:[^'\\\n]|\\.)'""", re.DOTALL)
 _DIRECTIVE = re.compile(
     rb'\n#(?: \d+ "(.*)"(?: ([12]))?( 3)?(?: 4)?|include(?:_next)? ([<"].*[>"])|pragma GCC (?:diagnostic|pch_pre).*)'
 )

@@ -23,6 +23,7 @@ margin: 1.2
 precompiled:
   cost: 1.5  # making a header takes as long as reading it this many times
   least_gain: 3000000  # bytes that a set must be spared
+  least_split: 12  # files that read a header alike, to be worth a set of their own
   growth: 60  # a precompiled header's size over that of its text
   memory: 1.5
   disk_share: 0.25  # of what is free in TMPDIR

@@ -1,15 +1,10 @@
-"""Times `hpctorch explain` on a 1 GB log, against one plain pass over the same file. Usage: bench_explain.py [LOG]
-
-LOG, a successful build's, is repeated to make the bulk. Without it, the bulk is made-up lines of a verbose build.
-"""
+"""`hpctorch explain` on a 1 GB log of made-up lines, against one plain pass over the same file."""
 
 import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 SIZE = 2**30
 ENDING = b"g++: fatal error: Killed signal terminated program cc1plus\n"
@@ -37,14 +32,14 @@ def measure(*argv):
     return output, time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-bulk = Path(sys.argv[1]).read_bytes() if sys.argv[1:] else made_up_log()
-with tempfile.NamedTemporaryFile() as log:
-    while log.tell() < SIZE:
-        log.write(bulk)
-    log.write(ENDING)
-    log.flush()
-    _, _, plain, _ = measure(sys.executable, "-c", PLAIN_PASS, log.name)
-    answer, wall, cpu, megabytes = measure(sys.executable, "-m", "hpctorch", "explain", log.name)
-if "out-of-memory" not in answer:
-    sys.exit(f"the failure on the last line was missed:\n{answer}")
-print(f"explain, 1 GB: {wall:.1f} s, {megabytes:.0f} MB; {cpu / plain:.1f}x the CPU time of a plain pass in Python")
+def run(lab, scratch):
+    bulk, path = made_up_log(), scratch / "log"
+    with path.open("wb") as log:
+        while log.tell() < SIZE:
+            log.write(bulk)
+        log.write(ENDING)
+    _, _, plain, _ = measure(sys.executable, "-c", PLAIN_PASS, path)
+    answer, wall, cpu, megabytes = measure(sys.executable, "-m", "hpctorch", "explain", path)
+    if "out-of-memory" not in answer:
+        sys.exit(f"the failure on the last line was missed:\n{answer}")
+    return f"{wall:.0f} s and {megabytes:.0f} MB; {cpu / plain:.1f}x the CPU time of a plain pass in Python", []

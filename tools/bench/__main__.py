@@ -1,0 +1,48 @@
+"""Prints the table of docs/figures.md. It needs the workspace that `make demo` leaves, and an idle machine."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import cold
+import explain
+import nodes
+import rebuilds
+import simulate
+from common import LAB, Lab, note
+
+# In an order that leaves each case what it needs. The last one rebuilds the tree.
+CASES = {
+    "cold": (cold.run, "Cold compile at `-O3`", "1.5x less CPU time"),
+    "nodes": (nodes.run, "`--nodes 2`", "1.7x one node"),
+    "simulate": (simulate.run, "Nodes of 128 cores, simulated", ""),
+    "store": (rebuilds.second_workspace, "A second workspace, from the store", "90 s"),
+    "nothing": (rebuilds.nothing_to_do, "Nothing to do", "1 s"),
+    "explain": (explain.run, "`explain` on a 1 GB log", ""),
+    "clean": (rebuilds.after_clean, "After `clean`, with one more patch", "95% hits"),
+}
+OWN_PROCESS = ("hpctorch's own process", "100 MB and 1%")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("workspace", type=Path)
+parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}; default: all")
+parser.add_argument("--profile", type=Path, default=LAB / "lab.yaml")
+parser.add_argument("--keep", type=Path, help="leave each case's files in this folder")
+arguments = parser.parse_args()
+lab, rows, details = Lab(arguments.workspace.resolve(), arguments.profile), [], []
+if not (lab.build_folder / "build.ninja").exists():
+    parser.error(f"{lab.workspace} has no build tree; run `make demo` first")
+for name in arguments.cases or CASES:
+    run, *row = CASES[name]
+    note(f"{row[0]} ...")
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=lab.workspace.parent) as temporary:
+        scratch = arguments.keep.resolve() / name if arguments.keep else Path(temporary)
+        scratch.mkdir(parents=True, exist_ok=True)
+        figures, lines = run(lab, scratch)
+    rows += [
+        (*each, figure) for each, figure in zip((row, OWN_PROCESS), [figures] if isinstance(figures, str) else figures)
+    ]
+    details += [f"{name}: {line}" for line in lines]
+print(
+    "| Case | Target | Measured |\n|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows), "", *details, sep="\n"
+)

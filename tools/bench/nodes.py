@@ -1,0 +1,57 @@
+"""Real files on one lab node and on two, each node pinned to a core of its own."""
+
+import os
+import random
+import shlex
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from common import LAB, cold_cache, output, timed, write_ninja
+
+from hpctorch.host import files
+
+SUBSET = 80
+
+
+def run(lab, scratch):
+    subset = random.Random(0).sample(
+        [each for each in lab.commands() if "/torch_cpu.dir/__/torch/csrc/jit/" in each.output], SUBSET
+    )
+    with tempfile.TemporaryDirectory(dir="/tmp") as cluster:
+        # Slurm's own binding would undo the pinning.
+        exports = output(
+            LAB / "slurm-lab", "start", cluster, env={**os.environ, "SLURM_LAB_CONF": "TaskPlugin=task/none"}
+        )
+        try:
+            for name, core in zip(("n1", "n2"), sorted(os.sched_getaffinity(0))):
+                output(
+                    "taskset",
+                    "--all-tasks",
+                    "--cpu-list",
+                    "--pid",
+                    core,
+                    Path(cluster, f"run/{name}.id").read_text().split()[0],
+                )
+            slurm = dict(line.removeprefix("export ").split("=", 1) for line in exports.splitlines())
+            one, two = (
+                compile_on(lab, scratch / str(len(helpers)), subset, helpers, slurm) for helpers in ([], ["n2"])
+            )
+        finally:
+            output(LAB / "slurm-lab", "stop", cluster)
+    return f"{one / two:.2f}x: {two:.0f} s against {one:.0f} s", []
+
+
+def compile_on(lab, folder, subset, helpers, slurm):
+    """From sbatch to the end of Ninja's pass."""
+    write_ninja(folder, {f"{file}.o": each.writing(f"{file}.o", f"{file}.d") for file, each in enumerate(subset)})
+    settings = lab.settings(folder, helpers=helpers)
+    files.write_record(folder / "settings.json", asdict(settings))
+    ahead = shlex.join([*settings.start, "ninja", str(folder / "settings.json"), str(folder)])
+    request = ["--nodelist=" + ",".join(["n1", *helpers]), f"--nodes={len(helpers) + 1}", "--mem=8G"]
+    with timed() as spent:
+        output(
+            "salloc", *request, "srun", "--nodes=1", "--ntasks=1", "--nodelist=n1", "--overlap",
+            "sh", "-c", f"{ahead} && {settings.ninja} -j1", cwd=folder, env={**cold_cache(folder), **slurm},
+        )  # fmt: skip
+    return spent.wall
