@@ -174,6 +174,18 @@ def test_a_header_that_needs_its_includer_and_an_odd_quote_spoil_no_set(tmp_path
     assert list(project.finish().values()) == ["0", "1", "2", "3"]
 
 
+def test_a_copy_of_a_precompiled_header_does_not_keep_a_file_from_it(tmp_path):
+    """As c10 and torch each have a python_stub.h."""
+    stub = "#pragma once\nstruct Stub;\n"
+    sources = dict.fromkeys(NEIGHBOURS, '#include "stub.h"\n' + ORDINARY)
+    project = Project(
+        tmp_path, {**sources, "both": '#include "stub.h"\n#include "copy.h"\n' + ORDINARY}, stub=stub, copy=stub
+    )
+    os.utime(tmp_path / "copy.h", (0, 0))
+    project.ahead()
+    assert "both" in project.precompiled
+
+
 def test_without_room_for_a_precompiled_header_files_compile_plainly(tmp_path, monkeypatch):
     monkeypatch.setitem(table("compile")["precompiled"], "disk_share", 0)
     project = Project(tmp_path, {})

@@ -99,11 +99,13 @@ class Engine:
 
     def _work_through(self, board: Board, node: Node, agenda: Agenda) -> dict[int, jobs.Result]:
         results: dict[int, jobs.Result] = {}
+        whole = sum(cost.seconds for cost in agenda.costs.values()) or 1
 
         def note(file: int, result: jobs.Result) -> None:
             results[file] = result
             manner = f" ({result.manner})" if result.manner else ""
-            self.say(f"[{len(results)}/{len(agenda.costs)}] {node.work.commands[file].source}{manner}")
+            share = sum(agenda.costs[each].seconds for each in results) / whole
+            self.say(f"[{len(results)}/{len(agenda.costs)}] {share:.2%} {node.work.commands[file].source}{manner}")
 
         def catch_up(*_: object) -> None:
             for file in board.numbers("results") - set(results):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -108,11 +109,24 @@ class Worker:
         texts: dict[int, bytes] = {}
         output = self._preprocess(command, "-fpch-preprocess", "-include", header, command.source)
         rest = preprocessed.read(output, texts)
-        if digest + rest.digest != whole.digest:
+        if digest + rest.digest + self._twins(whole, {*order, *rest.order}) != whole.digest:
             return "its headers would read differently"
         if rebound := overloads.rebound(whole.order, order + rest.order, overloads.names_of(rest, texts) | names):
             return f"a header would see other overloads of {b', '.join(rebound[:3]).decode()}"
         return ""
+
+    def _twins(self, whole: Unit, present: set[int]) -> int:
+        """The digest of headers that `#pragma once` skips for being copies. Plainly, their dates decide that."""
+        missing = [each for each in whole.headers if each.size and not each.is_system and each.key not in present]
+        return sum(
+            header.key
+            for header in missing[:10]
+            if any(
+                filecmp.cmp(self.work.folder / header.path, self.work.folder / other.path, shallow=False)
+                for other in whole.headers
+                if other.key in present and other.size == header.size and other.path != header.path
+            )
+        )
 
     def _compile(self, command: Command, scan: Scan, folder: Path, header: Path | None) -> Measured:
         """The scan's list of headers stands in for the compiler's, which would leave out the precompiled ones."""

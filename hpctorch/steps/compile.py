@@ -15,7 +15,7 @@ from hpctorch.steps import ahead
 from hpctorch.steps.context import Step
 from hpctorch.text import size
 
-_NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] ")
+_NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] (?:([\d.]+)% )?")
 COMPLETE = "complete"
 REUSED = "reused"
 
@@ -70,7 +70,7 @@ class Compile(Step):
 
     def _note(self, line: str) -> None:
         if found := _NINJA_STATUS.match(line):
-            self.build.run.show(self.name, int(found[1]), int(found[2]))
+            self.build.run.show(self.name, int(found[1]), int(found[2]), float(found[3] or 0) / 100)
         elif NOTICE in line:
             self.build.run.say(line.partition(NOTICE)[2])
         elif any(sign in line for sign in table("compile")["killed"]):

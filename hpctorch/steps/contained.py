@@ -181,8 +181,8 @@ class _Relay(Run):
     def say(self, text: str) -> None:
         self.send("say", text)
 
-    def show(self, step: str, done: int = 0, total: int = 0) -> None:
-        self.send("show", [step, done, total])
+    def show(self, step: str, done: int = 0, total: int = 0, share: float = 0) -> None:
+        self.send("show", [step, done, total, share])
 
 
 def work_inside(order: Path, emit: Callable[[str], None]) -> None:

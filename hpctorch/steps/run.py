@@ -62,7 +62,8 @@ class Run:
         self.log = Log(layout.logs / f"{self.name}.log")
         self.slurm_log = layout.logs / f"{self.name}.slurm.out"
         self._saved = 0.0
-        self._recent: deque[tuple[float, int]] = deque(maxlen=RATE_WINDOW)
+        self._recent: deque[tuple[float, float]] = deque(maxlen=RATE_WINDOW)
+        self._done = 0
         self.read()
 
     @classmethod
@@ -100,14 +101,15 @@ class Run:
         self.outcome.notes.append(text)
         self.save()
 
-    def show(self, step: str, done: int = 0, total: int = 0) -> None:
-        """The time left goes by the recent rate, which forgets an early run of cache hits."""
-        now = time.monotonic()
-        if not self._recent or done <= self._recent[-1][1]:
+    def show(self, step: str, done: int = 0, total: int = 0, share: float = 0) -> None:
+        """`share` is that of the work, where files differ much. The recent rate forgets an early run of cache hits."""
+        now, share = time.monotonic(), share or (done / total if total else 0)
+        if not self._recent or done <= self._done or share < self._recent[-1][1]:
             self._recent.clear()
-        self._recent.append((now, done))
+        self._recent.append((now, share))
+        self._done = done
         since, earlier = self._recent[0]
-        left = (total - done) * (now - since) / (done - earlier) if done - earlier >= 5 else None
+        left = (1 - share) * (now - since) / (share - earlier) if len(self._recent) > 5 and share > earlier else None
         self.outcome.progress = Progress(step, done, total, left)
         if self.display:
             self.display.show(self.outcome.progress)
