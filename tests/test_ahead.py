@@ -148,6 +148,50 @@ def test_a_file_sees_nothing_that_it_would_not_see_plainly(tmp_path, trap):
     assert project.finish()["victim"] == "1"
 
 
+HEADER_TRAPS = {
+    "a call after a colon": ("static int pick(long) { return 1; }\nstatic int picked() { return 0 ? 0:pick(0); }", ""),
+    "a call in a constant": (
+        "constexpr int size(long) { return 1; }\nconstexpr int k = 1 * size(0);\n#define picked() k",
+        "constexpr int size(int) { return 2; }",
+    ),
+    "an opened namespace": (
+        "static int get(long) { return 1; }\nstatic int picked() { return get(0); }",
+        "using namespace lib;",
+    ),
+    "a hidden variable": (
+        "const int limit = 1;\nnamespace n { static int f() { return limit; } }\n#define picked n::f",
+        "namespace n { const int limit = 2; }",
+    ),
+    "a hidden type": (
+        "typedef char real;\nnamespace n { static int f() { return sizeof(real); } }\n#define picked n::f",
+        "namespace n { using real = short; }",
+    ),
+}
+
+
+@pytest.mark.parametrize("trap", HEADER_TRAPS)
+def test_a_header_means_the_same_when_others_move_ahead_of_it(tmp_path, trap):
+    own, better = HEADER_TRAPS[trap]
+    library = "#pragma once\nnamespace lib { inline int get(int) { return 2; } }\n"
+    victim = '#include "lib.h"\n' + TRAPS["a header that comes after another"] + "int victim() { return picked(); }\n"
+    headers = {"own": f"#pragma once\n{own}\n", "lib": library, "better": f'{BETTER}#include "lib.h"\n{better}\n'}
+    project = Project(tmp_path, {**NEIGHBOURS, "victim": victim}, **headers)
+    assert project.by_hand("-include", "better.h")["victim"] == "2", "the new order was meant to go wrong"
+    project.ahead()
+    assert set(NEIGHBOURS) <= project.precompiled
+    assert project.finish()["victim"] == "1"
+
+
+def test_a_hit_in_ccache_is_not_remembered_as_what_a_file_needs(tmp_path):
+    project = Project(tmp_path, {}, compiler="g++ -x c++")  # which is not scanned, as a .cu is not
+    project.ahead()
+    measured = (tmp_path / "costs.json").read_text()
+    project.edit("common.h", f"{COMMON}// only a comment\n")
+    project.ahead()
+    assert "5 of 5 files were in ccache" in project.said[-1]
+    assert (tmp_path / "costs.json").read_text() == measured
+
+
 def test_math_h_does_not_change_the_precision_of_a_header_before_it(tmp_path):
     neighbours = dict.fromkeys(NEIGHBOURS, "#include <math.h>\n" + ORDINARY)
     victim = '#include "root.h"\n#include <math.h>\n#include "common.h"\nint victim() { return width(); }\n'

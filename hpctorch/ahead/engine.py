@@ -138,14 +138,15 @@ class Engine:
                 step.terminate()
 
     def _report(self, stale: Sequence[Command], agenda: Agenda, results: Mapping[int, jobs.Result]) -> None:
-        done = {file: result for file, result in results.items() if not result.code}
+        done = {file: result for file, result in results.items() if not result.code and result.manner != jobs.CACHED}
+        cached = len(stale) - len(agenda.costs) + sum(result.manner == jobs.CACHED for result in results.values())
         if done:
             path = Path(self.settings.costs)
             measured = {stale[file].source: (round(each.seconds, 2), each.peak_memory) for file, each in done.items()}
             files.write_record(path, {"files": {**files.read_record(path).get("files", {}), **measured}})
         manners = Counter(result.manner for result in done.values())
         self.say(
-            f"{NOTICE}{len(stale) - len(agenda.costs)} of {len(stale)} files were in ccache; {len(done)} took"
+            f"{NOTICE}{cached} of {len(stale)} files were in ccache; {len(done)} took"
             f" {duration(sum(result.seconds for result in done.values()))} of CPU time,"
             f" {manners[jobs.PRECOMPILED]} of them with precompiled headers"
         )

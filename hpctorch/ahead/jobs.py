@@ -15,8 +15,10 @@ from hpctorch.ahead.commands import Command
 from hpctorch.ahead.preprocessed import Unit
 from hpctorch.data import table
 from hpctorch.host import files
+from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor, Measured
 
+CACHED = "in ccache"
 PRECOMPILED = "precompiled headers"
 # ccache puts this before the compiler on a miss, and stores the result under the key of the plain command.
 PREFIX = "hpctorch-compile"
@@ -94,7 +96,10 @@ class Worker:
         command, scan = self.work.commands[file], self.board.read(f"scans/{file}")
         with self._scratch(file) as folder:
             if not scan:
-                return Result.of(self._run(command.writing(folder / "o", folder / "d")))
+                ran = self._run(
+                    f"CCACHE_STATSLOG={shlex.quote(str(folder / 'log'))} {command.writing(folder / 'o', folder / 'd')}"
+                )
+                return Result.of(ran, CACHED if "_cache_hit" in text_of(folder / "log") else "")
             objection = self._objection(command, scan.unit, header) if header else ""
             if header and not objection:
                 result = Result.of(self._compile(command, scan, folder, header), PRECOMPILED)
@@ -112,7 +117,7 @@ class Worker:
         if digest + rest.digest + self._twins(whole, {*order, *rest.order}) != whole.digest:
             return "its headers would read differently"
         if rebound := overloads.rebound(whole.order, order + rest.order, overloads.names_of(rest, texts) | names):
-            return f"a header would see other overloads of {b', '.join(rebound[:3]).decode()}"
+            return f"a header might mean something else by {b', '.join(rebound[:3]).decode()}"
         return ""
 
     def _twins(self, whole: Unit, present: set[int]) -> int:

@@ -1,24 +1,27 @@
-"""Finds calls that a new order of the same headers could bind to another function.
+"""Finds names that a new order of the same headers could bind to something else.
 
-A precompiled header moves its headers ahead of the others. A header that then sees one more overload, or one fewer,
-still compiles.
+A precompiled header moves its headers ahead of the others. A header that then sees one more overload, or an inner name
+that hides an outer one, still compiles.
 """
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from hpctorch.ahead.names import Call, Function, Names, Namespace, names_in
 from hpctorch.ahead.preprocessed import Unit
 from hpctorch.data import table
 
+T = TypeVar("T")
+
 
 def names_of(unit: Unit, texts: Mapping[int, bytes]) -> dict[int, Names]:
-    """A system header is written to work in any order, so its own calls do not count."""
+    """A system header is written to work in any order, so what it uses does not count."""
     names = {key: names_in(text) for key, text in texts.items()}
-    settled = table("compile")["settled_calls"]
+    settled = table("compile")["settled_names"]
     for header in (header for header in unit.headers if header.key in names):
         found = names[header.key]
         if header.is_system:
@@ -30,47 +33,83 @@ def names_of(unit: Unit, texts: Mapping[int, bytes]) -> dict[int, Names]:
 
 
 def rebound(plain: Sequence[int], moved: Sequence[int], names: Mapping[int, Names]) -> list[bytes]:
-    """The names of which some header sees other overloads in the one order than in the other."""
-    declared: dict[bytes, list[tuple[Function, int]]] = defaultdict(list)
-    for key, found in names.items():
-        for function in found.functions:
-            declared[function.name].append((function, key))
-    types = {name for found in names.values() for name in found.types}
-    opened = {name for found in names.values() for name in found.opened}
-    before, after = _spans(plain), _spans(moved)
+    """Given the headers' keys in both orders."""
+    comparison = _Comparison(plain, moved, names)
+    return sorted({name for key in names for name in (*comparison.calls(key), *comparison.hidden(key))})
 
-    def could_be_meant(function: Function, call: Call, caller: Names) -> bool:
-        if function.brought_from:  # as <math.h> brings sqrt(float) to join C's
-            is_a_function = any(other.namespace == function.brought_from for other, _ in declared[call.name])
-        else:  # the standard library declares an overload together with the type that it is for
-            is_a_function = function.namespace[:1] != (b"std",)
-        needed = types.intersection(re.findall(rb"\w+", function.parameters))
-        return is_a_function and needed <= caller.words and _reaches(call, function.namespace, caller, opened)
 
-    changed = set()
-    for key, caller in names.items():
+class _Comparison:
+    def __init__(self, plain: Sequence[int], moved: Sequence[int], names: Mapping[int, Names]) -> None:
+        self.names = names
+        self.orders = [_spans(plain), _spans(moved)]
+        self.functions: dict[bytes, list[tuple[Function, int]]] = defaultdict(list)
+        objects: dict[bytes, list[tuple[Namespace, int]]] = defaultdict(list)
+        for key, found in names.items():
+            for function in found.functions:
+                self.functions[function.name].append((function, key))
+            for name, namespace in found.objects:
+                objects[name] += [(namespace, key)] if namespace[:1] != (b"std",) else []
+        self.homonyms = {name: places for name, places in objects.items() if len(dict(places)) > 1}
+        self.types = {name for found in names.values() for name in found.types}
+        self.opened = {(each.place, each.namespace) for found in names.values() for each in found.opened}
+        self.openings = [(each, key) for key, found in names.items() for each in found.opened if not each.is_local]
+
+    def _seen_in_one_order(self, declared: Iterable[tuple[T, int]], user: int) -> set[T]:
+        """From where the header's code starts, or from where it ends."""
+        differing: set[T] = set()
+        for end in (0, 1):
+            first, second = (
+                {each for each, header in declared if header == user or spans[header][1] < spans[user][end]}
+                for spans in self.orders
+            )
+            differing |= first ^ second
+        return differing
+
+    def calls(self, key: int) -> Iterator[bytes]:
+        caller = self.names[key]
+        openings = self._seen_in_one_order(self.openings, key) if caller.calls else ()
         for call in caller.calls:
-            candidates = declared.get(call.name, ())
-            # With one declaration, a call that compiles in both orders means the same in both.
-            for end in (0, 1) if len(candidates) > 1 else ():
-                first, second = (
-                    {function for function, header in candidates if header == key or spans[header][1] < spans[key][end]}
-                    for spans in (before, after)
-                )
-                if any(could_be_meant(function, call, caller) for function in first ^ second):
-                    changed.add(call.name)
-    return sorted(changed)
+            candidates = self.functions.get(call.name, ())
+            if len(candidates) < 2:
+                continue  # with one declaration, a call that compiles in both orders means the same in both
+            places = call.qualifier[-1:] or (b"", *call.namespace)
+            opened = {each.namespace for each in openings if each.place in places}
+            if any(opened.intersection(function.namespace[-1:]) for function, _ in candidates) or any(
+                self._could_mean(call, function, caller) for function in self._seen_in_one_order(candidates, key)
+            ):
+                yield call.name
+
+    def _could_mean(self, call: Call, function: Function, caller: Names) -> bool:
+        if function.brought_from:  # as <math.h> brings sqrt(float) to join C's
+            counts = any(other.namespace == function.brought_from for other, _ in self.functions[call.name])
+        else:  # the standard library declares an overload together with the type that it is for
+            counts = function.namespace[:1] != (b"std",)
+        needed = self.types.intersection(re.findall(rb"\w+", function.parameters))
+        return counts and needed <= caller.words and self._reaches(call, function.namespace, caller)
+
+    def _reaches(self, call: Call, namespace: Namespace, caller: Names) -> bool:
+        """From an enclosing namespace, through `using namespace`, or through the type of an argument."""
+        outer = namespace[: len(namespace) - len(call.qualifier)]
+        if outer + call.qualifier != namespace:
+            return (call.qualifier[-1], b"".join(namespace[-1:])) in self.opened
+        if _encloses(outer, call.namespace):
+            return True
+        is_opened = any((place, outer[-1]) in self.opened for place in (b"", *call.namespace))
+        return is_opened or (not call.qualifier and caller.words.issuperset(outer))
+
+    def hidden(self, key: int) -> Iterator[bytes]:
+        """Variables and types of an inner namespace, seen in one order only, that have a namesake further out."""
+        user = self.names[key]
+        for name in user.words.intersection(self.homonyms):
+            places = self.homonyms[name]
+            for inner in self._seen_in_one_order(places, key):
+                has_namesake = any(other != inner and _encloses(other, inner) for other, _ in places)
+                if has_namesake and any(_encloses(inner, namespace) for namespace in user.namespaces):
+                    yield name
 
 
-def _reaches(call: Call, namespace: Namespace, caller: Names, opened: set[tuple[bytes, bytes]]) -> bool:
-    """From an enclosing namespace, through `using namespace`, or through the type of an argument."""
-    outer = namespace[: len(namespace) - len(call.qualifier)]
-    if outer + call.qualifier != namespace:
-        return (call.qualifier[-1], b"".join(namespace[-1:])) in opened
-    if call.namespace[: len(outer)] == outer:
-        return True
-    is_opened = any((place, outer[-1]) in opened for place in (b"", *call.namespace))
-    return is_opened or (not call.qualifier and caller.words.issuperset(outer))
+def _encloses(outer: Namespace, inner: Namespace) -> bool:
+    return inner[: len(outer)] == outer
 
 
 def _spans(order: Sequence[int]) -> dict[int, tuple[int, int]]:

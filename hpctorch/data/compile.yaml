@@ -44,7 +44,7 @@ scan_memory: 0.2
 varies_with_order: 'typedef (long int|__intptr_t) intptr_t;|extern __FILE \*open_wmemstream[^;]*;'
 
 # Calls that mean the same whatever other overloads a header sees, as their argument is an exact match. Read in 2.6.
-settled_calls:
+settled_names:
   ATen/core/jit_type.h: [toString]  # of a Type, declared just above
   ATen/core/List_inl.h: [toString]  # of a Type, which it declares itself
   ATen/core/Dict_inl.h: [toString]  # likewise
