@@ -4,6 +4,9 @@
 # Compute nodes have no network: before `sbatch`, run `hpctorch build --site jureca-dc --until check`.
 description: JURECA-DC at JSC (Stages/2026, CUDA 13, A100)
 
+detect:
+  env: {SYSTEMNAME: jurecadc}
+
 inputs:
   account:
     help: the compute budget to charge, as `jutil user projects` lists it

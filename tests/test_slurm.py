@@ -63,7 +63,7 @@ def test_a_job_requeues_while_it_makes_progress_and_builds_what_was_submitted(us
     write(edits[1], profile)
     said = process.output.read_text()
     assert said.count("requeueing") == said.count("configure torch: done") == 1
-    assert "up to 2 jobs on 2 CPUs and 3.0 GB" in said
+    assert "up to 2 job(s) on 2 CPU(s) and 3.0 GB" in said
     assert "is verified and current" in said
     assert "nothing to do" in user.hpctorch(*arguments(user, "requeue")).stdout
     assert last_job(user) == job
@@ -138,3 +138,15 @@ def test_a_node_without_a_network_needs_the_login_node_first(user):
     assert "--until check" in said
     assert "submitted" not in user.hpctorch("build", *options, "--until", "check").stderr
     assert "is verified and current" in run_job()
+
+
+def test_a_build_on_two_nodes_is_verified_although_one_is_lost(user, gate):
+    process = user.start(*arguments(user, "nodes", "--nodes", "2"), env=gate.env)
+    gate.wait()
+    user.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
+    try:
+        gate.open()
+        assert process.wait() == 0, process.output.read_text()
+    finally:
+        user.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+    assert "and on n2" in process.output.read_text()

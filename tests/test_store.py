@@ -73,6 +73,16 @@ def test_a_second_workspace_takes_what_is_whole_and_rebuilds_what_is_damaged(use
     assert f"{user.folder}/ws/" not in ":".join(search)
 
 
+def test_a_wheel_is_not_stored_for_a_shell_that_did_not_make_it(user):
+    before = os.listdir(user.store)
+    assert "verify: done" in build(user, "--set", "run_env.A=1", env={"CPATH": "/other"}).stderr
+    assert os.listdir(user.store) == before
+
+
+def test_without_the_store_its_wheels_are_not_used(user):
+    assert "configure torch: done" in build(user, "--set", "paths.store=false", "--until", "configure").stderr
+
+
 def test_another_compiler_behind_the_wrapper_is_a_miss(user):
     compiler = write(user.folder / "compiler/g++", '#!/bin/sh\nexec /usr/bin/g++ -fwrapv "$@"\n', 0o755)
     assert "taking" not in build(user, "--until", "configure", env={"OMPI_CXX": str(compiler)}).stderr

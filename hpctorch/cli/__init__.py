@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from types import FrameType
 
 from hpctorch import __version__
-from hpctorch.cli import build, diagnose, doctor, pack, site, workspace
+from hpctorch.cli import build, completion, diagnose, doctor, pack, site, workspace
 from hpctorch.errors import HpctorchError, Interrupted
 from hpctorch.text import redact
 
-COMMAND_MODULES = (build, workspace, diagnose, doctor, pack, site)
+COMMAND_MODULES = (build, workspace, diagnose, doctor, pack, site, completion)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -34,7 +34,9 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
+    parser = make_parser()
+    completion.answer(parser)
+    arguments = parser.parse_args(argv)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup stays in force
             signal.signal(number, _interrupt)

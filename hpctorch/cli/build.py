@@ -38,8 +38,9 @@ def register(commands: Any) -> None:
 
 
 def request_of(arguments: argparse.Namespace, until: str) -> Request:
+    profile = options.profile_of(arguments)
     command = redact(shlex.join(["hpctorch", "build", *options.profile_words(arguments)]))
-    return Request(options.profile_of(arguments), until, getattr(arguments, "update", False), command)
+    return Request(profile, until, getattr(arguments, "update", False), command)
 
 
 def handle_build(arguments: argparse.Namespace) -> int:

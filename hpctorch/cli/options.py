@@ -5,16 +5,18 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from hpctorch.errors import UsageError
+from hpctorch.site.detect import this_site
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load
 from hpctorch.site.profile import Profile
 from hpctorch.steps import history
 from hpctorch.text import redact
 
+SITE = "NAME|FILE"
 Handler = Callable[[argparse.Namespace], Any]
 
 
@@ -50,18 +52,19 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def add_profile(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--site", metavar="NAME|FILE", help="the profile; see `hpctorch site list`")
+    parser.add_argument("--site", metavar=SITE, help="the profile; default: the one that recognises this machine")
     add_settings(parser)
 
 
 def add_workspace_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--site", metavar="NAME|FILE", help="this site's workspace")
+    parser.add_argument("--site", metavar=SITE, help="this site's workspace")
     parser.add_argument("--workspace", metavar="DIR", help="this workspace")
 
 
 def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Profile:
     if not arguments.site:
-        raise UsageError("name a profile with --site; `hpctorch site list` shows them")
+        arguments.site = this_site(os.environ)
+        print(f"this machine is the site {arguments.site}", file=sys.stderr)
     settings = []
     if arguments.torch:
         settings += [
@@ -71,8 +74,8 @@ def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Pro
             "torchvision.ref=null",
         ]
     settings += arguments.set
-    if arguments.nodes:
-        settings.append(f"slurm.nodes={arguments.nodes}")
+    if arguments.nodes:  # one node needs no Slurm
+        settings.append(f"slurm.nodes={arguments.nodes if arguments.nodes > 1 else 'null'}")
     if arguments.workspace:
         settings.append(f"paths.workspace={escape(os.path.abspath(os.path.expanduser(arguments.workspace)))}")
     return load(arguments.site, settings, remembered=history.remembered_inputs() if remembered else None)

@@ -1,31 +1,36 @@
-"""site list, show and validate."""
+"""site list, show, validate and new."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
+from dataclasses import asdict
 from typing import Any
 
 import yaml
 
 from hpctorch.cli import options
+from hpctorch.diagnose.finding import faults
 from hpctorch.errors import UsageError
 from hpctorch.plan.build import dry_plan
 from hpctorch.site import lookup
 from hpctorch.site.load import load
+from hpctorch.steps import new_site
 from hpctorch.text import redact
 
 
 def register(commands: Any) -> None:
-    actions = commands.add_parser("site", help="List, show and validate profiles.").add_subparsers(
+    actions = commands.add_parser("site", help="List, show, validate and write profiles.").add_subparsers(
         metavar="ACTION", required=True
     )
     options.add_command(actions, "list", handle_list, reports=True)
     for name, handle in (("show", handle_show), ("validate", handle_validate)):
         parser = options.add_command(actions, name, handle, reports=True)
-        parser.add_argument("name", metavar="NAME|FILE", nargs="?")
+        parser.add_argument("name", metavar=options.SITE, nargs="?")
         options.add_profile(parser)
+    parser.add_argument("--load", action="store_true", help="also load the modules, and ask Slurm about the request")
+    options.add_command(actions, "new", handle_new).add_argument("name", metavar="NAME")
 
 
 def handle_list(arguments: argparse.Namespace) -> None:
@@ -60,14 +65,34 @@ def handle_show(arguments: argparse.Namespace) -> None:
         print(redact(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=sys.maxsize)), end="")
 
 
-def handle_validate(arguments: argparse.Namespace) -> None:
-    """Check a profile, without needing its cluster."""
+def handle_validate(arguments: argparse.Namespace) -> int:
+    """Check a profile. Only --load needs its cluster."""
     arguments.site = arguments.name or arguments.site
     profile = options.profile_of(arguments)
-    site = profile.site(os.environ)
-    dry_plan(site)
-    missing = list(profile.missing_inputs())
+    dry_plan(profile.site(os.environ))
+    missing, findings = list(profile.missing_inputs()), []
+    if arguments.load:
+        from hpctorch.steps.trial import try_out  # slow to load
+
+        findings = try_out(profile)
+    is_valid = not faults(findings)
     if arguments.json:
-        options.print_json({"path": profile.path, "valid": True, "missing_inputs": missing})
+        tried = {"findings": list(map(asdict, findings))} if arguments.load else {}
+        options.print_json({"path": profile.path, "valid": is_valid, "missing_inputs": missing, **tried})
     else:
-        print(f"{profile.path} is valid" + (f"; a build will ask for: {', '.join(missing)}" if missing else ""))
+        asks = f"; a build will ask for: {', '.join(missing)}" if missing else ""
+        verdict = f"{profile.path} is valid{asks}" if is_valid else f"{profile.path} does not work on this machine"
+        print(redact("\n".join([*map(str, findings), verdict])))
+    return 0 if is_valid else 1
+
+
+def handle_new(arguments: argparse.Namespace) -> None:
+    """Write a profile from the modules, compilers, GPUs and Slurm of this shell."""
+
+    def ask(question: str, guess: str) -> str:
+        print(f"{question} [{guess}]: ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip()
+
+    path = new_site.create(arguments.name, os.environ, ask if sys.stdin.isatty() and sys.stderr.isatty() else None)
+    print(path.read_text("utf-8"), file=sys.stderr)
+    print(f"wrote {path}\nnext: hpctorch site validate --load {arguments.name}")

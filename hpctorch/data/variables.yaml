@@ -25,8 +25,12 @@ active_state: [CONDA_DEFAULT_ENV, CONDA_SHLVL, CONDA_PROMPT_MODIFIER, CONDA_BACK
 search_paths: [PATH, LD_LIBRARY_PATH, LIBRARY_PATH, CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, PKG_CONFIG_PATH,
                CMAKE_PREFIX_PATH]
 
-# A compiler finds headers and libraries through these.
-compiler_paths: [CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, LIBRARY_PATH, PKG_CONFIG_PATH]
+# These reach a build from any shell, and a stored wheel is only for the same values.
+also_shaping: [
+  CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, LIBRARY_PATH, LD_RUN_PATH, PKG_CONFIG_PATH, ATEN_*, MKLROOT, MKL_ROOT,
+  INTEL_*_DIR, MKLDNN_*, OpenBLAS_HOME, BLIS_HOME, MAGMA_HOME, ONNX_*, SELECTED_OP_LIST, TRACING_BASED, INSTALL_TEST,
+  STATIC_DISPATCH_BACKEND, TORCH_CUDA_*, NCCL_ROOT*, CUDNN_ROOT*, CUSPARSELT_*, CUDSS_*,
+]
 
 # torchvision takes nothing but "1" for on.
 strictly_numeric: [FORCE_CUDA, TORCHVISION_USE_*]

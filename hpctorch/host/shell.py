@@ -7,7 +7,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import translate
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from hpctorch.data import table
 from hpctorch.errors import BuildError
 from hpctorch.host.executor import Executor
 from hpctorch.site.model import Modules, Site
-from hpctorch.text import last_lines
+from hpctorch.text import last_lines, nearest
 
 USUAL_INITS = ("/usr/share/lmod/lmod/init/sh", "/usr/share/Modules/init/sh", "/usr/share/modules/init/sh")
 
@@ -35,6 +35,8 @@ class SiteShell:
     init: str = ""
     module_path: str = ""  # before the profile added to it
     modules: Sequence[str] = ()  # the profile's, with their full versions
+    from_setup: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)  # before and after
+    python_path: str = ""  # that the modules set for the site's own Python
 
 
 def matching(env: Mapping[str, str], *groups: str) -> dict[str, str]:
@@ -84,28 +86,50 @@ def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
     env = scrubbed(caller)
     if not site.modules and not site.setup:
         return SiteShell(env)
-    init = _find_init(site.modules, env)
+    init = find_init(site.modules, env)
     actions = _module_actions(site.modules, init) if site.modules else []
     actions += [(line, f"the setup line `{line}` failed") for line in site.setup]
     with tempfile.TemporaryDirectory(prefix="hpctorch-", dir="/tmp") as scratch:
-        position, dump = Path(scratch, "position"), Path(scratch, "env")
+        position, before, after, available = (Path(scratch, name) for name in ("position", "0", "1", "available"))
         lines = setup_preamble(site, init)
         for index, (code, _) in enumerate(actions):
-            lines += [f"echo {index} >{position}", f"eval {shlex.quote(code)} || exit 1"]
-        lines += [f"/usr/bin/env -0 >{dump}"]
+            lines += [f"/usr/bin/env -0 >{before}"] if index == len(actions) - len(site.setup) else []
+            listing = f"module -t avail >{available} 2>&1; " if code.startswith("hpctorch_load ") else ""
+            lines += [f"echo {index} >{position}", f"eval {shlex.quote(code)} || {{ {listing}exit 1; }}"]
+        lines += [f"/usr/bin/env -0 >{after}"]
         answer = Executor(env).ask("/bin/bash", "-c", "\n".join(lines), cwd=os.getcwd(), timeout=300)
-        if not dump.exists():
-            failure = actions[int(position.read_text() or 0)][1] if position.exists() else "bash failed"
-            raise BuildError(f"{failure}\n{last_lines(answer.text, 15)}".rstrip())
-        pairs = (os.fsdecode(entry).partition("=") for entry in dump.read_bytes().split(b"\0") if entry)
-        left = {name: value for name, _, value in pairs if not name.startswith("BASH_FUNC_")}
+        if not after.exists():
+            code, failure = actions[int(position.read_text() or 0)] if position.exists() else ("", "bash failed")
+            advice = _alternatives(shlex.split(code)[1], available) if available.exists() else ""
+            raise BuildError(f"{failure}{advice}\n{last_lines(answer.text, 15)}".rstrip())
+        left = _variables(after)
+        earlier = _variables(before) if site.setup else left
     module_path = left.pop("HPCTORCH_MODULEPATH", "")
     resolved = _confirm(site.modules, left, answer.text) if site.modules else []
     never = matching(left, "never")
-    return SiteShell(_tidied({name: left[name] for name in left if name not in never}), init, module_path, resolved)
+    kept = _tidied({name: left[name] for name in left if name not in never})
+    changed = {name: (earlier.get(name), left.get(name)) for name in {*earlier, *left} - set(never)}
+    from_setup = {name: values for name, values in sorted(changed.items()) if values[0] != values[1]}
+    return SiteShell(kept, init, module_path, resolved, from_setup, earlier.get("PYTHONPATH", ""))
 
 
-def _find_init(modules: Modules | None, env: Mapping[str, str]) -> str:
+def _variables(dump: Path) -> dict[str, str]:
+    pairs = (os.fsdecode(entry).partition("=") for entry in dump.read_bytes().split(b"\0") if entry)
+    return {name: value for name, _, value in pairs if not name.startswith("BASH_FUNC_")}
+
+
+def _alternatives(wanted: str, listing: Path) -> str:
+    """From what `module avail` showed at the point where `wanted` failed."""
+    lines = listing.read_text(errors="replace").splitlines()
+    names = [re.split(r"[(\s]", line)[0] for line in lines if line and not line.endswith((":", "/"))]
+    if any(name == wanted or name.startswith(f"{wanted}/") for name in names):
+        return ""
+    package = nearest(wanted.partition("/")[0], {name.partition("/")[0] for name in names})
+    versions = [name for name in dict.fromkeys(names) if name.partition("/")[0] == package]
+    return f"; these exist: {', '.join(versions[-8:])}" if versions else ""
+
+
+def find_init(modules: Modules | None, env: Mapping[str, str]) -> str:
     usual = [f"{env['MODULESHOME']}/init/sh"] if "MODULESHOME" in env else []
     found = next(filter(os.path.isfile, [modules.init] if modules and modules.init else [*usual, *USUAL_INITS]), "")
     if found or not modules:

@@ -40,6 +40,21 @@ class JobState:
         return self.name in ENDED or self.name == FORGOTTEN
 
 
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    is_default: bool
+    limit: str
+    cpus: int  # of a node
+    megabytes: int
+    gres: str
+    features: str
+
+    @property
+    def gpus(self) -> int:
+        return sum(map(int, re.findall(r"\bgpu:(?:[\w.-]*[A-Za-z][\w.-]*:)?(\d+)", self.gres)))
+
+
 def in_allocation(env: Mapping[str, str]) -> bool:
     """A salloc shell on the login node has the job's id, but was not started by a slurmd."""
     return "SLURM_JOB_ID" in env and "SLURMD_NODENAME" in env
@@ -51,7 +66,7 @@ def enclosing_job(env: Mapping[str, str]) -> str:
 
 def _ask(program: str, *arguments: str | Path, cwd: Path | str = "/") -> Answer:
     # The caller's defaults for these commands could hide a job, or make sbatch wait.
-    hidden = ("SLURM_", "SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
+    hidden = ("SLURM_", "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
     env = {name: value for name, value in os.environ.items() if name in _NOT_PER_JOB or not name.startswith(hidden)}
     return Executor(env).ask(program, *arguments, cwd=cwd)
 
@@ -85,6 +100,19 @@ def time_limits(partitions: str) -> dict[str, str]:
     return {name: found[name] for name in partitions.split(",") if name in found}
 
 
+def partitions() -> list[Partition]:
+    """Those that are up. Where nodes differ, sinfo gives the least of each number."""
+    found: dict[str, Partition] = {}
+    for line in _ask("sinfo", "--noheader", "--format=%P|%a|%l|%c|%m|%G|%f").out.splitlines():
+        if row := re.fullmatch(r"([^|*]+)(\*?)\|up\|([^|]*)\|(\d+)\+?\|(\d+)\+?\|([^|]*)\|(.*)", line):
+            found.setdefault(row[1], Partition(row[1], bool(row[2]), row[3], int(row[4]), int(row[5]), row[6], row[7]))
+    return list(found.values())
+
+
+def needs_account() -> bool:
+    return bool(re.search(r"^AccountingStorageEnforce\s*=.*associations", _ask("scontrol", "show", "config").out, re.M))
+
+
 def state(job: str) -> JobState:
     *cluster, number = _addressed(job)
     answer = _ask("squeue", *cluster, "--noheader", "--states=all", "--format=%T|%r", f"--jobs={number}")
@@ -95,9 +123,26 @@ def state(job: str) -> JobState:
 
 
 def other_nodes(env: Mapping[str, str]) -> list[str]:
-    """Of the job that this process is in."""
-    names = _ask("scontrol", "show", "hostnames", env.get("SLURM_JOB_NODELIST", "")).out.split()
+    """Those of this process's job that have not failed."""
+    if not in_allocation(env) or env.get("SLURM_JOB_NUM_NODES", "1") == "1":
+        return []
+    listing = _ask("squeue", "--noheader", "--format=%N", f"--jobs={env['SLURM_JOB_ID']}").out.strip()
+    names = _ask("scontrol", "show", "hostnames", listing or env["SLURMD_NODENAME"]).out.split()
     return [name for name in names if name != env["SLURMD_NODENAME"]]
+
+
+def without_lost_nodes(env: Mapping[str, str]) -> dict[str, str]:
+    """A launcher goes by these variables, which still name a node that has failed. It is then kept to this one."""
+    if not in_allocation(env) or len(other_nodes(env)) + 1 >= int(env.get("SLURM_JOB_NUM_NODES", "1")):
+        return dict(env)
+    here = {
+        **dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST"), env["SLURMD_NODENAME"]),
+        **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_TASKS_PER_NODE", "SLURM_OVERCOMMIT"), "1"),
+        "SLURM_JOB_CPUS_PER_NODE": env.get("SLURM_CPUS_ON_NODE", "1"),
+    }
+    return {
+        name: value for name, value in {**env, **here}.items() if not name.startswith(("SLURM_NTASKS", "SLURM_NPROCS"))
+    }
 
 
 def step_on(node: str) -> list[str]:

@@ -83,13 +83,16 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         real = root.resolve()
+        if os.path.isfile(real):
+            raise UsageError(f"paths.store: {root} is a file; name a folder")
         for folder in filter(os.path.exists, (real, *real.parents)):
             own, above = folder.stat(), folder.parent.stat()
             is_replaceable = own.st_mode & stat.S_IWOTH and not own.st_mode & stat.S_ISVTX
             # In a folder such as /tmp, anyone could have made it first.
             is_squatted = above.st_mode & stat.S_IWOTH and own.st_uid not in (os.geteuid(), 0, above.st_uid)
             if is_squatted or is_replaceable or (folder == real and _is_open(own)):
-                remedy = "choose another folder" if is_squatted else f"run `chmod go-w {folder}`"
+                is_mine = folder == real and own.st_uid == os.geteuid() and not own.st_mode & stat.S_ISVTX
+                remedy = f"run `chmod go-w {folder}`" if is_mine else "choose another folder"
                 raise UsageError(
                     f"paths.store: others can write to {folder}, and so put their code into your build;"
                     f" {remedy}, or do without: --set paths.store=false"
@@ -113,6 +116,8 @@ class Store:
 
     def add(self, name: str, wheel: Path, details: Mapping[str, object]) -> None:
         """It can be read by whoever can read the store. Of two builders, the first wins."""
+        if self.entry(name):
+            return
         self.create()
         status, fresh = self.root.stat(), self.root / f"{_UNFINISHED}{uuid.uuid4().hex}"
         fresh.mkdir(0o700)

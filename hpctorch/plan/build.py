@@ -79,8 +79,9 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         identity="",
     )
     settings = variables.torch_variables(site, facts.toolchain, environment, version)
-    image = site.container.image if site.container else ""
-    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, image)}
+    # Without the store it is another build, so that no wheel from there stands in.
+    basis = (site.container.image if site.container else "") + ("unstored" if site.paths.store is False else "")
+    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, basis)}
     if site.torchvision:
         source, own_version = resolved["torchvision"]
         settings = variables.torchvision_variables(site, facts.toolchain, environment, own_version, version)

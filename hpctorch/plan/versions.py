@@ -64,6 +64,14 @@ def limits(torch: str) -> list[dict[str, str]]:
     return [row for row in table("releases")["limits"] if within(torch, row["torch"])]
 
 
+def newest_for_cuda(cuda: str) -> str:
+    """The default release, or the newest before it that this toolkit builds."""
+    known = table("releases")
+    earlier = [name for name in known["releases"] if Version(name) < Version(series(known["default"]))]
+    candidates = [known["default"], *map(in_full, reversed(earlier))]
+    return next((torch for torch in candidates if Version(release(torch)["cuda"]) <= Version(cuda)), candidates[-1])
+
+
 def limited(package: str, torch: str) -> str:
     """A requirement on the package, with the tightest limit that this torch sets."""
     return package + next((row["allowed"] for row in limits(torch) if row["package"] == package), "")

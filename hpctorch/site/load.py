@@ -66,7 +66,10 @@ def _with_ancestors(path: Path, environ: Mapping[str, str], descendants: tuple[P
             raise UsageError("a loop: " + " -> ".join(file.name for file in (*chain, parent)))
     except UsageError as error:
         raise UsageError(f"{extends.origin}: extends: {error}") from None
-    return _merge(_with_ancestors(parent, environ, chain), own)
+    inherited = _with_ancestors(parent, environ, chain)
+    if parent.stem != path.stem and isinstance(inherited.value, dict):
+        inherited.value.pop("detect", None)  # or the two would claim the same machine
+    return _merge(inherited, own)
 
 
 def _merge(base: Node | None, layer: Node) -> Node:

@@ -17,9 +17,13 @@ def xdg_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
     return Path(environ.get(variable) or Path(environ.get("HOME") or Path.home(), default), "hpctorch")
 
 
+def own_folder(environ: Mapping[str, str]) -> Path:
+    return xdg_folder(environ, "XDG_CONFIG_HOME", ".config") / "sites"
+
+
 def site_folders(environ: Mapping[str, str]) -> list[Path]:
     named = [Path(folder).absolute() for folder in environ.get("HPCTORCH_SITES", "").split(":") if folder]
-    return [*named, xdg_folder(environ, "XDG_CONFIG_HOME", ".config") / "sites", Path("/etc/hpctorch/sites"), SHIPPED]
+    return [*named, own_folder(environ), Path("/etc/hpctorch/sites"), SHIPPED]
 
 
 def all_sites(environ: Mapping[str, str], skip: Collection[Path] = ()) -> dict[str, Path]:

@@ -86,6 +86,7 @@ class Site:
     name: str
     description: str
     inputs: Mapping[str, str]
+    proxy: str
     modules: Modules | None
     setup: Sequence[str]
     setup_folder: str

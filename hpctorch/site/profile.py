@@ -15,8 +15,8 @@ from hpctorch.site import schema
 from hpctorch.site.expand import Unset, escape, expand, references
 from hpctorch.site.model import Checking, Compilers, Conda, Container, Gpu, Modules, Mpi, Package, Paths, Site
 
-FROM_CALLER = ("modules", "container", "slurm", "paths")
-NOT_EXPANDED = ("description", "setup", "paths.tmp")
+FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
+NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp")
 
 # conda's scripts, CMake's lists, -Wl, options, search paths and torch's extension builder each choke on some others.
 _UNFIT_FOR_A_PREFIX = re.compile(r"[^\w./+@-]")
@@ -116,6 +116,7 @@ class Profile:
             name=self.name,
             description=tree.get("description", ""),
             inputs=self.inputs,
+            proxy=tree.get("proxy", ""),
             modules=Modules(**tree["modules"]) if "modules" in tree else None,
             setup=tree.get("setup", ()),
             setup_folder=os.path.dirname(self.origins.get("setup", "")) or self.cwd,

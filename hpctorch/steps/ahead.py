@@ -30,9 +30,7 @@ exec {ninja} "$@"
 
 def helpers(build: Build) -> list[str]:
     """A batch job of ours uses all of its nodes, and any other allocation as many as were asked for."""
-    if not slurm.in_allocation(os.environ) or build.site.container:
-        return []
-    others = slurm.other_nodes(os.environ) if int(os.environ.get("SLURM_JOB_NUM_NODES", "1")) > 1 else []
+    others = [] if build.site.container else slurm.other_nodes(os.environ)
     return others if os.environ.get("HPCTORCH_BATCH") else others[: build.site.nodes - 1]
 
 

@@ -88,6 +88,9 @@ def check(request: Request, display: Display, *, here: bool = False) -> list[Fin
 
 
 def _enter(request: Request, *, submits: bool) -> Build | Contained:
+    if proxy := request.profile.site({**os.environ, **request.frozen}).proxy:
+        # In this process's own environment, since it downloads too.
+        os.environ.update(dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy))
     if "container" in request.profile.tree:
         return Contained(request, submits=submits)
     return work.enter(request, submits=submits)

@@ -9,6 +9,7 @@ from hpctorch.ahead.board import NOTICE
 from hpctorch.data import table
 from hpctorch.errors import CommandFailed
 from hpctorch.host import files
+from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor
 from hpctorch.plan.build import JOB_COUNTS, PackagePlan
 from hpctorch.steps import ahead
@@ -17,7 +18,8 @@ from hpctorch.text import size
 
 _NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] (?:([\d.]+)% )?")
 COMPLETE = "complete"
-REUSED = "reused"
+# Goes with the build tree, whoever deletes that. It holds the key for the store as it stood then.
+CONFIGURED = "hpctorch-configured"
 
 
 def wheel_of(package: PackagePlan) -> Path:
@@ -36,8 +38,7 @@ class Compile(Step):
 
     def is_needed(self) -> bool:
         """The folder's name is the fingerprint, so a wheel also serves a return to earlier settings."""
-        folder = self.planned.wheel_folder
-        return not (folder / COMPLETE).exists() or (self.build.site.paths.store is False and (folder / REUSED).exists())
+        return not (self.planned.wheel_folder / COMPLETE).exists()
 
     def run(self) -> None:
         build, planned = self.build, self.planned
@@ -47,13 +48,14 @@ class Compile(Step):
                 files.remove(leftover)
         files.remove(planned.wheel_folder)
         nodes = ahead.helpers(build)
-        granted = f"{build.allowance.cpus} CPUs and {size(build.allowance.memory)}"
+        granted = f"{build.allowance.cpus} CPU(s) and {size(build.allowance.memory)}"
         others = f", and on {', '.join(nodes)}" if nodes else ""
         if not nodes and build.site.nodes > 1:
             others = "; other nodes can help only in a job that has them, and not in a container"
         jobs = planned.most_jobs or build.allowance.cpus
-        build.run.say(f"compiling {planned.name} {planned.version}: up to {jobs} jobs on {granted}{others}")
+        build.run.say(f"compiling {planned.name} {planned.version}: up to {jobs} job(s) on {granted}{others}")
         self._compile(ahead.arm(build, planned, nodes))
+        files.write_text(planned.wheel_folder / CONFIGURED, text_of(planned.tree / "build" / CONFIGURED))
         files.write_text(planned.wheel_folder / COMPLETE, wheel_of(planned).name)
 
     def _compile(self, executor: Executor) -> None:

@@ -13,9 +13,10 @@ from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import files
 from hpctorch.plan.build import PackagePlan, fingerprint, pip
 from hpctorch.plan.facts import SCIKIT_BUILD
-from hpctorch.steps.compile import Compile, wheel_of
+from hpctorch.steps.compile import CONFIGURED, Compile, wheel_of
 from hpctorch.steps.context import Step
 from hpctorch.steps.fetch import restore
+from hpctorch.steps.store_keys import key_of, shaping
 
 
 class Configure(Step):
@@ -27,8 +28,7 @@ class Configure(Step):
 
     @property
     def marker(self) -> Path:
-        """Goes with the build tree, whoever deletes that."""
-        return self.planned.tree / "build" / "hpctorch-configured"
+        return self.planned.tree / "build" / CONFIGURED
 
     def fingerprint(self) -> str:
         return fingerprint(self.planned.fingerprint, self.build.site.paths.cache)
@@ -46,7 +46,7 @@ class Configure(Step):
             self._configure_torch()
         else:
             self._stage_torch()
-        files.write_text(self.marker, "")
+        files.write_text(self.marker, key_of(self.package, shaping(self.build, self.package)))
 
     def _configure_torch(self) -> None:
         build, planned = self.build, self.planned

@@ -12,12 +12,13 @@ from typing import Any
 
 from hpctorch.data import table
 from hpctorch.host import elf, files
+from hpctorch.host.checkout import text_of
 from hpctorch.host.store import Damaged, Entry, Store
 from hpctorch.site.lookup import xdg_folder
 from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
 from hpctorch.steps import store_keys
-from hpctorch.steps.compile import COMPLETE, REUSED, Compile, wheel_of
+from hpctorch.steps.compile import COMPLETE, CONFIGURED, Compile, wheel_of
 from hpctorch.steps.context import Build, Step
 from hpctorch.steps.store_keys import Parts, differences, key_of
 
@@ -99,13 +100,15 @@ class Reuse(Step):
             files.remove(folder)
             folder.mkdir(parents=True)
             try:
+                if gone := [path for path in entry.record()["links"] if not os.path.exists(path)]:
+                    self.build.run.say(f"not using {entry.folder}: it was linked against {gone[0]}, which is not here")
+                    continue
                 wheel = self._take(entry, folder)
             except Damaged as reason:
                 self.build.run.say(f"not using {entry.folder}: {reason}")
                 with contextlib.suppress(OSError):  # a shared store is its owner's to repair
                     entry.remove()
             else:
-                files.write_text(folder / REUSED, str(entry.folder))
                 files.write_text(folder / COMPLETE, wheel.name)
                 self.build.run.say(f"taking {self.package} from {entry.folder}")
                 return
@@ -114,8 +117,6 @@ class Reuse(Step):
         from hpctorch.host import wheels  # slow to load
 
         build, record = self.build, entry.record()
-        if gone := [path for path in record["links"] if not os.path.exists(path)]:
-            raise Damaged(f"it was linked against {gone[0]}, which is gone")
         wheel = entry.copy_wheel(folder)
         here = store_keys.folders_of(build)
         if record["origins"] != here:
@@ -132,7 +133,8 @@ def keep(build: Build) -> None:
     build.workspace.store = str(stores[-1].root)
     for name, package in build.plan.packages.items():
         parts = store_keys.shaping(build, name)
-        if (package.wheel_folder / REUSED).exists() or stores[-1].entry(key_of(name, parts)):
+        # The shell or the MPI may have changed since the wheel was made.
+        if text_of(package.wheel_folder / CONFIGURED) != key_of(name, parts):
             continue
         details = {
             "parts": parts,
@@ -141,11 +143,19 @@ def keep(build: Build) -> None:
             "links": _outside_libraries(build, wheel_of(package)),
         }
         try:
+            if (earlier := stores[-1].entry(key_of(name, parts))) and _links_of(earlier) != details["links"]:
+                earlier.remove()
             stores[-1].add(key_of(name, parts), wheel_of(package), details)
             if stores[-1].root == own_store(build.caller):  # a home has a small quota
                 list(stores[-1].prune(size_limit=table("packages")["own_store_gigabytes"] * 2**30))
         except OSError as error:
             build.run.say(f"{name} could not be kept in {stores[-1].root}: {error}")
+
+
+def _links_of(entry: Entry) -> object:
+    with contextlib.suppress(Damaged):
+        return entry.record()["links"]
+    return None
 
 
 def _outside_libraries(build: Build, wheel: Path) -> list[str]:

@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hpctorch.data import table
-from hpctorch.host import files, prefixes, sources, toolchain
+from hpctorch.host import files, prefixes, shell, sources, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.host.git import Git
 from hpctorch.plan.build import PackagePlan, dry_plan, fingerprint
@@ -54,7 +53,8 @@ def shaping(build: Build, name: str) -> Parts:
         "GPU toolkit": {"": toolchain.describe_gpu(executor, site.gpu, found.gpu_home) if site.gpu else ""},
         "MPI": {"": toolchain.mpi_macros(executor, found.cc)},
         "modules": dict.fromkeys(found.modules, ""),
-        "search paths": {each: build.shell.env.get(each, "") for each in table("variables")["compiler_paths"]},
+        "setup": {"": (site.setup, site.setup_inputs)},
+        "the shell's variables": shell.matching(build.shell.env, "also_shaping"),
         "libraries": prefixes.compiled_against(prefix),
         "Python": {"": plan.environment.python},
         "CPU or glibc": {"": (found.platform, toolchain.native_target(executor, found.cc) if is_native else "")},

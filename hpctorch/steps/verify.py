@@ -17,7 +17,7 @@ from hpctorch.data import table
 from hpctorch.diagnose.doctor import loading, survey
 from hpctorch.diagnose.finding import FAULT, OK, Finding, faults
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import files, shell, toolchain
+from hpctorch.host import files, shell, slurm, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.plan.variables import is_on
 from hpctorch.steps import activation, reuse
@@ -52,7 +52,8 @@ class Verify(Step):
             "gpu_devices": gpu and GPU_DEVICES[gpu.kind],
             "nccl": is_on(plan.torch.variables["USE_NCCL"]),
         }
-        clean = Executor({**table("variables")["launch"], **shell.scrubbed(build.caller)}, build.run.log)
+        env = slurm.without_lost_nodes(shell.scrubbed(build.caller))
+        clean = Executor({**table("variables")["launch"], **env}, build.run.log)
         together = ["mpi", *(["gpu-mpi"] if site.mpi.gpu_aware else []), "nccl"]
         findings = []
         for checks, launcher in (

@@ -13,6 +13,7 @@ from hpctorch.diagnose.checks.subject import Subject, fault, for_the_job, ok
 from hpctorch.diagnose.finding import UNCHECKED, Finding
 from hpctorch.host import slurm as scheduler
 from hpctorch.plan import batch
+from hpctorch.site.model import Site
 from hpctorch.text import duration, size
 
 GB = 2**30
@@ -92,10 +93,14 @@ def slurm(subject: Subject) -> Iterator[Finding]:
     if subject.site.container:
         yield Finding("", UNCHECKED, "Slurm cannot be asked from inside the container")
         return
+    yield from request(subject.site)
+
+
+def request(site: Site) -> Iterator[Finding]:
     if not scheduler.is_installed():
         yield fault("the profile asks for Slurm", "sbatch was not found", "to build on this machine, add --here")
         return
-    options = batch.options(subject.site)
+    options = batch.options(site)
     answer = scheduler.try_request(batch.arguments(options))
     if not answer.ok:
         yield fault(
