@@ -11,6 +11,10 @@ _CREDENTIALS = re.compile(
     r"(?<=://)[^/\s@:]+:(?!\d+/)[^\s'\"]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)"
 )
 _QUERY_SECRET = re.compile(r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=)[^&\s'\"]+", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|APIKEY|CREDENTIALS?)(?![A-Z])|(?<![A-Z])(?:PAT|PASS|AUTH|JWT)$|_KEY(?:_ID)?$",
+    re.I,
+)
 
 
 def redact(text: str) -> str:
@@ -19,6 +23,11 @@ def redact(text: str) -> str:
         return text
     text = _CREDENTIALS.sub(lambda found: "***@" if found[0].endswith("@") else "***", text)
     return _QUERY_SECRET.sub(r"\1***", text)
+
+
+def is_secret(name: str, value: str = "") -> bool:
+    """Of a variable, by its name or by a URL in its value."""
+    return bool(_SECRET_NAME.search(name)) or redact(value) != value
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

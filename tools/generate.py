@@ -59,6 +59,8 @@ def reference():
     def keys_of(name, section):
         inner = section.get("additionalProperties") or {}
         named = [(f"{name}.NAME.{key}", schema) for key, schema in inner.get("properties", {}).items()]
+        if "properties" in section.get("items", {}):
+            name, section = f"{name}[]", section["items"]
         for key, schema in section.get("properties", {}).items():
             prefix = "**Required.** " if key in section.get("required", ()) else ""
             named.append((f"{name}.{key}", {**schema, "description": prefix + schema["description"]}))
@@ -68,7 +70,7 @@ def reference():
     lines = [
         "# Profile reference",
         "",
-        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](admins.md) has the rules.",
+        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](writing-profiles.md) has the rules.",
         "",
         *key_table((name, SCHEMA["properties"][name]) for name, keys in sections.items() if not keys),
     ]

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from types import FrameType
 
 from hpctorch import __version__
-from hpctorch.cli import build, completion, diagnose, doctor, pack, site, workspace
+from hpctorch.cli import build, completion, diagnose, doctor, pack, site, use, workspace
 from hpctorch.errors import HpctorchError, Interrupted
 from hpctorch.text import redact
 
-COMMAND_MODULES = (build, workspace, diagnose, doctor, pack, site, completion)
+COMMAND_MODULES = (build, workspace, use, diagnose, doctor, pack, site, completion)
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from hpctorch.cli import display, dry_run, options
+from hpctorch.errors import UsageError
 from hpctorch.plan import batch
-from hpctorch.steps import contained, history, submit
+from hpctorch.steps import contained, history, manifest, submit
 from hpctorch.steps.build import StoppedFollowing, build, run_job
 from hpctorch.steps.context import Request
 from hpctorch.steps.loop import STAGES
@@ -29,6 +30,7 @@ def register(commands: Any) -> None:
         "--until", metavar="STEP", choices=STAGES, default="verify", help=f"stop after: {', '.join(STAGES)}"
     )
     parser.add_argument("--update", action="store_true", help="follow branches and solve the environment again")
+    parser.add_argument("--from-manifest", metavar="FILE", type=Path, help="make that build again, in place of --site")
     parser.add_argument("--job", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
 
@@ -38,9 +40,17 @@ def register(commands: Any) -> None:
 
 
 def request_of(arguments: argparse.Namespace, until: str) -> Request:
-    profile = options.profile_of(arguments)
+    update, path = getattr(arguments, "update", False), getattr(arguments, "from_manifest", None)
+    if path and (arguments.site or arguments.torch):
+        raise UsageError("--from-manifest takes the place of --site and --torch")
+    recorded = manifest.read(path) if path else None
+    profile = (
+        manifest.profile_of(recorded, options.settings_of(arguments)) if recorded else options.profile_of(arguments)
+    )
     command = redact(shlex.join(["hpctorch", "build", *options.profile_words(arguments)]))
-    return Request(profile, until, getattr(arguments, "update", False), command)
+    return Request(
+        profile, until, update, command, same_as=manifest.expectations(recorded) if recorded and not update else {}
+    )
 
 
 def handle_build(arguments: argparse.Namespace) -> int:

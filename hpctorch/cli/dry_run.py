@@ -28,6 +28,7 @@ def describe(request: Request, *, here: bool) -> str:
     sections: dict[str, Iterable[str]] = {
         f"Site {site.name}": filter(None, [site.description, profile.path, f"workspace {site.paths.workspace}"]),
         "Inputs still to give": [f"--set inputs.{name}=...  {text}" for name, text in missing.items()],
+        "Proxy": [site.proxy] if site.proxy else [],
         "Modules": _modules(site),
         "Container": [f"{site.container.runtime}: {site.container.image}"] if site.container else [],
         "MPI": [f"unpacked from {site.mpi.tarball}"] if site.mpi.tarball else [],
@@ -38,9 +39,13 @@ def describe(request: Request, *, here: bool) -> str:
             f"tools: {' '.join(plan.install.tools)}",
             f"pip: {' '.join(plan.install.pip)}, and what the sources require",
         ],
-        **{f"{package.name} {package.version}": _package(package, str(prefix)) for package in plan.packages.values()},
+        **{
+            f"{package.name} {package.version}".strip(): _package(package, str(prefix))
+            for package in plan.packages.values()
+        },
         "Store": forecast(profile, list(plan.packages), os.environ),
         "Verify": [f"through activate.sh, alone and under `{site.mpi.launcher} -n 2`"],
+        "Published": [f"to {site.publish}"] if site.publish else [],
         "Set by activate.sh": [f"{name}={value}" for name, value in site.run_env.items()],
     }
     if will_submit(request, here=here):

@@ -65,6 +65,10 @@ def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Pro
     if not arguments.site:
         arguments.site = this_site(os.environ)
         print(f"this machine is the site {arguments.site}", file=sys.stderr)
+    return load(arguments.site, settings_of(arguments), remembered=history.remembered_inputs() if remembered else None)
+
+
+def settings_of(arguments: argparse.Namespace) -> list[str]:
     settings = []
     if arguments.torch:
         settings += [
@@ -78,12 +82,12 @@ def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Pro
         settings.append(f"slurm.nodes={arguments.nodes if arguments.nodes > 1 else 'null'}")
     if arguments.workspace:
         settings.append(f"paths.workspace={escape(os.path.abspath(os.path.expanduser(arguments.workspace)))}")
-    return load(arguments.site, settings, remembered=history.remembered_inputs() if remembered else None)
+    return settings
 
 
 def profile_words(arguments: argparse.Namespace) -> list[str]:
     """The same options again, for a script or a message."""
-    words = ["--site", arguments.site]
+    words = ["--site", arguments.site] if arguments.site else ["--from-manifest", str(arguments.from_manifest)]
     words += ["--torch", arguments.torch] if arguments.torch else []
     words += ["--nodes", str(arguments.nodes)] if arguments.nodes else []
     words += [word for setting in arguments.set for word in ("--set", setting)]

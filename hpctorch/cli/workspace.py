@@ -50,6 +50,7 @@ def handle_status(arguments: argparse.Namespace) -> None:
         "site": report["site"],
         "current": report["current"] or "none yet",
         "other builds": " ".join(name for name in report["builds"] if name != report["current"]),
+        "published": "\n".join(f"{name} to {audience}" for name, audience in report["published"].items()),
         "held by": report["held_by"],
         "last run": run.get("status"),
         "job": run.get("job") and " ".join(filter(None, [run["job"], run["slurm"]])),

@@ -32,6 +32,9 @@ also_shaping: [
   STATIC_DISPATCH_BACKEND, TORCH_CUDA_*, NCCL_ROOT*, CUDNN_ROOT*, CUSPARSELT_*, CUDSS_*,
 ]
 
+# A shell's and a module system's own records, which a modulefile must not repeat.
+shell_state: [_, PWD, OLDPWD, SHLVL, "*MODULE*", "*LMOD*", _LMFILES_*, _ModuleTable*, HPCTORCH_*]
+
 # torchvision takes nothing but "1" for on.
 strictly_numeric: [FORCE_CUDA, TORCHVISION_USE_*]
 

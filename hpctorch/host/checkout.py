@@ -21,18 +21,33 @@ def text_of(path: Path) -> str:
     return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
 
 
-def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
-    setup = text_of(tree / "setup.py")
+def _build_files(name: str, tree: Path) -> tuple[dict[str, Any], list[str]]:
+    """pyproject.toml, and what setup.py requires in plain text."""
     try:
-        version = str(Version(text_of(tree / "version.txt")))
-        project: dict[str, Any] = tomli.loads(text_of(tree / "pyproject.toml"))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about escapes in old sources
-            listed = _install_requires(ast.parse(setup))
-    except InvalidVersion:
-        raise BuildError(f"{name}.source does not hold {name}: it has no version.txt with a version") from None
+            return tomli.loads(text_of(tree / "pyproject.toml")), _install_requires(
+                ast.parse(text_of(tree / "setup.py"))
+            )
     except (tomli.TOMLDecodeError, SyntaxError) as error:
         raise BuildError(f"{name}'s setup.py or pyproject.toml cannot be read: {error}") from None
+
+
+def requirements_of(name: str, tree: Path) -> tuple[list[str], list[str]]:
+    """To build any package, and to run it."""
+    project, listed = _build_files(name, tree)
+    published = re.findall(r"^Requires-Dist: (.*)", text_of(tree / "PKG-INFO").partition("\n\n")[0], re.MULTILINE)
+    to_run = published or project.get("project", {}).get("dependencies") or listed
+    to_build = project.get("build-system", {}).get("requires", [])
+    return [*filter(_is_requirement, to_build)], [*filter(_is_requirement, to_run)]
+
+
+def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
+    try:
+        version = str(Version(text_of(tree / "version.txt")))
+    except InvalidVersion:
+        raise BuildError(f"{name}.source does not hold {name}: it has no version.txt with a version") from None
+    project, listed = _build_files(name, tree)
     system = project.get("build-system", {})
     to_build = system.get("requires", [])
     to_run = project.get("project", {}).get("dependencies") or listed
@@ -45,7 +60,7 @@ def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
         commit=commit,
         version=version,
         front_end=SCIKIT_BUILD if is_scikit else SETUPTOOLS,
-        has_cmake_only_flag="--cmake-only" in setup,
+        has_cmake_only_flag="--cmake-only" in text_of(tree / "setup.py"),
         requirements=[line for line in (*to_build, *to_run) if _is_requirement(line)],
     )
 
@@ -54,7 +69,8 @@ def _install_requires(setup: ast.Module) -> list[str]:
     return [
         item.value
         for node in ast.walk(setup)
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "install_requires"
+        if isinstance(node, (ast.Assign, ast.keyword))
+        if (node.arg if isinstance(node, ast.keyword) else ast.unparse(node.targets[0])) == "install_requires"
         for item in getattr(node.value, "elts", ())
         if isinstance(item, ast.Constant) and isinstance(item.value, str)
     ]

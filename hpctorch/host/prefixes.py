@@ -6,7 +6,7 @@ import csv
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -48,6 +48,21 @@ def distributions(prefix: Path) -> list[Path]:
 def contents(prefix: Path) -> list[str]:
     """Every package and its version, from conda and from pip."""
     return [path.stem for path in (*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix))]
+
+
+def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
+    """Exactly these packages, for conda and for pip."""
+    known, root = records(prefix), prefix.resolve()
+    tracked = {name for record in known for name in record.files if name.endswith("/METADATA")}
+    from_pip = (
+        info.stem.split("-", 1)
+        for info in distributions(prefix)
+        if str(info.relative_to(root) / "METADATA") not in tracked
+    )
+    return (
+        [f"{record.name}={record.version}={record.build}" for record in known],
+        [f"{name}=={version}" for name, version in from_pip if name not in without],
+    )
 
 
 def compiled_against(prefix: Path) -> dict[str, str]:

@@ -27,21 +27,28 @@ def folder_state(git: Git, folder: Path, ours: Iterable[Path]) -> object:
     return [(name, path.lstat().st_size, path.lstat().st_mtime_ns) for name, path in paths if not path.is_dir()]
 
 
+def names_in(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
+    return git.working_files(folder) if git.head(folder) else _plain_files(folder, ours)
+
+
+def copy_entry(original: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if original.is_symlink():
+        files.point(copy, os.readlink(original))
+    elif original.is_dir():
+        copy.mkdir(exist_ok=True)
+    else:
+        files.remove(copy)  # it may have been a link
+        shutil.copyfile(original, copy)
+        if os.access(original, os.X_OK):
+            copy.chmod(copy.stat().st_mode | 0o111)
+
+
 def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> None:
-    commit = git.head(folder)
     tree.mkdir(parents=True)
-    for name in git.working_files(folder) if commit else _plain_files(folder, ours):
-        original, copy = folder / name, tree / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if original.is_symlink():
-            copy.symlink_to(os.readlink(original))
-        elif original.is_dir():
-            copy.mkdir(exist_ok=True)
-        else:
-            shutil.copyfile(original, copy)
-            if os.access(original, os.X_OK):
-                copy.chmod(copy.stat().st_mode | 0o111)
-    if commit:
+    for name in names_in(git, folder, ours):
+        copy_entry(folder / name, tree / name)
+    if commit := git.head(folder):
         git.label(tree, commit)
 
 

@@ -1,4 +1,4 @@
-"""Makes a wheel from another workspace look as if it had been built in this one."""
+"""What is inside a wheel."""
 
 from __future__ import annotations
 
@@ -18,8 +18,14 @@ from hpctorch.host.executor import Executor
 _RECORD = ".dist-info/RECORD"
 
 
+def modules_in(wheel: Path) -> list[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        found = (re.fullmatch(r"(\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)", name) for name in archive.namelist())
+        return sorted({each[1] for each in found if each and not each[1].startswith(("test", "lib"))})
+
+
 def relocate(wheel: Path, moved: Mapping[str, str], executor: Executor, patchelf: Path, scratch: Path) -> None:
-    """CMake wrote the builder's folders into search paths and into its own files. `moved` maps old to new."""
+    """As if it had been built here: CMake wrote the builder's folders into search paths and into its own files."""
     old = re.compile("|".join(rf"{re.escape(folder)}(?![\w.+@-])" for folder in sorted(moved, key=len, reverse=True)))
 
     def here(text: str) -> str:

@@ -35,9 +35,11 @@ class PackagePlan:
     variables: Mapping[str, str]
     shaping: Mapping[str, str]  # those of them that change what is made
     configure: Sequence[Command]
+    after_an_edit: Sequence[Command]
     compile: Command
     wheel_folder: Path
     fingerprint: str
+    configuration: str  # the same, but for an editable torch without its sources
     most_jobs: int  # 0 unless the profile sets a limit
 
 
@@ -82,16 +84,23 @@ def make_plan(site: Site, facts: Facts) -> Plan:
     # Without the store it is another build, so that no wheel from there stands in.
     basis = (site.container.image if site.container else "") + ("unstored" if site.paths.store is False else "")
     packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, basis)}
-    if site.torchvision:
-        source, own_version = resolved["torchvision"]
-        settings = variables.torchvision_variables(site, facts.toolchain, environment, own_version, version)
-        packages["torchvision"] = _package(
-            site, site.torchvision, facts, environment, source, own_version, settings, packages["torch"].fingerprint
-        )
+    torch = packages["torch"]
+    edited = facts.checkouts.get("torch") if site.torch.editable else None
+    against = fingerprint(torch.configuration, edited.interface) if edited else torch.fingerprint
+    for package in site.packages[1:]:
+        source, own_version = resolved[package.name]
+        if package is site.torchvision:
+            settings = variables.torchvision_variables(site, facts.toolchain, environment, own_version, version)
+        else:
+            settings = variables.extra_variables(site, package, facts.toolchain, environment, own_version, version)
+        packages[package.name] = _package(site, package, facts, environment, source, own_version, settings, against)
     # What activate.sh and verify depend on makes a new build from the same wheels.
     use = (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules), site.setup, site.setup_inputs)
-    digest = fingerprint([package.fingerprint for package in packages.values()], use)
-    build_id = f"{version.partition('+')[0]}-{digest[:8]}"
+    if site.torch.editable:  # one build, which follows the edits
+        build_id = f"editable-{fingerprint(torch.configuration, list(packages), use)[:8]}"
+    else:
+        digest = fingerprint([package.fingerprint for package in packages.values()], use)
+        build_id = f"{version.partition('+')[0]}-{digest[:8]}"
     folder = layout.builds / build_id
     prefix = Path(environment.prefix) if site.conda.in_place else folder / "env"
     return Plan(build_id, folder, prefix, environment, packages_for(site, version, facts.checkouts), packages)
@@ -128,9 +137,8 @@ def _package(
             **settings,
         }
     shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
-    digest = fingerprint(
-        checkout and checkout.identity, environment.identity, asdict(facts.toolchain), shaping, builds_on
-    )
+    rest = (environment.identity, asdict(facts.toolchain), shaping, builds_on)
+    digest = fingerprint(checkout and checkout.identity, *rest)
 
     counted = str(variables.job_count(site, facts.allowance)) if facts.allowance else "<from the allocation>"
     stated = [env[name] for env in (package.env, site.torch.env) for name in JOB_COUNTS if name in env]
@@ -146,9 +154,14 @@ def _package(
         variables={**variables.speed_variables(site, facts.toolchain, next(iter(stated), counted)), **shaping},
         shaping=shaping,
         configure=_configure(site, environment.prefix, front_end, has_flag) if is_torch else (),
-        compile=Command(_pip_wheel(environment.prefix, wheel_folder)),
+        after_an_edit=_hipify(site, environment.prefix) if package.editable else (),
+        compile=Command(
+            _pip_wheel(environment.prefix, wheel_folder),
+            {"DIST_EXTRA_CONFIG": str(layout.uncompressed)} if package.editable else {},
+        ),
         wheel_folder=wheel_folder,
         fingerprint=digest,
+        configuration=fingerprint(source.location, *rest) if package.editable else digest,
         most_jobs=next((int(count) for count in stated if count.isdigit()), 0),
     )
 
@@ -157,9 +170,14 @@ def _pip_wheel(prefix: str, folder: Path | str) -> list[str]:
     return pip(prefix, "wheel", "--verbose", "--no-build-isolation", "--wheel-dir", folder, ".")
 
 
+def _hipify(site: Site, prefix: str) -> list[Command]:
+    is_rocm = site.gpu and site.gpu.kind == "rocm"
+    return [Command([f"{prefix}/bin/python", "tools/amd_build/build_amd.py"])] if is_rocm else []
+
+
 def _configure(site: Site, prefix: str, front_end: str, has_cmake_only_flag: bool) -> list[Command]:
     python = f"{prefix}/bin/python"
-    hipify = [Command([python, "tools/amd_build/build_amd.py"])] if site.gpu and site.gpu.kind == "rocm" else []
+    hipify = _hipify(site, prefix)
     if front_end == SCIKIT_BUILD:
         # It has no way to stop after configuring, so Ninja is told to pretend and CMake to install nothing.
         pretend = {"SKBUILD_BUILD_TOOL_ARGS": "-n", "SKBUILD_INSTALL_COMPONENTS": "hpctorch-nothing"}

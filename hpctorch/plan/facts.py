@@ -32,6 +32,8 @@ class Checkout:
     front_end: str
     has_cmake_only_flag: bool
     requirements: Sequence[str]
+    is_its_commit: bool = False  # before the patches
+    interface: str = ""  # of an editable torch: what other packages are compiled against
 
 
 @dataclass(frozen=True)

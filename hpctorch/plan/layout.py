@@ -10,12 +10,14 @@ class Layout:
         self.root = root
         self.current = root / "current"
         self.builds = root / "builds"
+        self.modulefiles = root / "modulefiles"
         self.environment = root / "env"  # for compiling: ccache keys hold this path
         self.tools = root / "tools"
         self.tools_environment = self.tools / "env"
         self.tools_bin = self.tools / "bin"
         self.cached_compilers = self.tools / "cached"
         self.cmake_hook = self.tools / "forward.cmake"
+        self.uncompressed = self.tools / "uncompressed.cfg"
         self.inner_python = self.tools / "inner"  # runs hpctorch inside a container
         self.mpi = root / "mpi"
         self.images = root / "images"
@@ -34,6 +36,10 @@ class Layout:
 
     def wheel_folder(self, package: str, fingerprint: str) -> Path:
         return self.wheels / f"{package}-{fingerprint}"
+
+    def extra(self, package: str) -> Path:
+        """The wheels that it needs to build and to run, and the former installed."""
+        return self.root / "extras" / package
 
     def inventory(self, package: str) -> Path:
         return self.state / f"{package}-files.json"

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hpctorch.data import table
@@ -33,7 +32,7 @@ def _overridden(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
 
 def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> Packages:
     known = table("packages")
-    names = [package.name for package in site.packages]
+    names = [package.name for package in site.packages if package not in site.extras]
     tool_names = {name_of(spec) for spec in known["tools"]}
     chosen = {name_of(spec) for spec in site.conda.packages}
 
@@ -51,10 +50,11 @@ def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> P
         *(spec for spec in for_python if name_of(spec) not in chosen),
         *known["offline"],
         *(stated if checkouts else known["usual_requirements"]),
+        *site.conda.pip,
     ]
     elsewhere = {*tool_names, *known["not_from_pip"]}
     return Packages(
         tools=_overridden(known["tools"], (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
         conda=_overridden(conda, (spec for spec in site.conda.packages if name_of(spec) not in tool_names)),
-        pip=[line for line in dict.fromkeys(pip) if canonicalize_name(Requirement(line).name) not in elsewhere],
+        pip=[line for line in dict.fromkeys(pip) if canonicalize_name(name_of(line)) not in elsewhere],
     )

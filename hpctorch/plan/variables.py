@@ -9,7 +9,7 @@ from pathlib import PurePath
 from hpctorch.data import table
 from hpctorch.plan.facts import Allowance, Environment, Toolchain
 from hpctorch.plan.layout import Layout
-from hpctorch.site.model import Gpu, Site
+from hpctorch.site.model import Gpu, Package, Site
 from hpctorch.site.schema import BOOLEANS
 
 
@@ -70,15 +70,12 @@ def torchvision_variables(
 ) -> dict[str, str]:
     assert site.torchvision
     layout = Layout(site.paths.workspace)
-    # Its build takes the first word of CXX for the compiler, so ccache has to hide in a script.
-    cc, cxx = (str(layout.cached_compilers / PurePath(path).name) for path in (toolchain.cc, toolchain.cxx))
     has_cuda = bool(site.gpu and site.gpu.kind == "cuda")
     variables = {
-        **_common(site, toolchain, environment, cc, cxx),
+        **_against_torch(site, toolchain, environment),
         "PYTHONPATH": str(layout.staged),
         "BUILD_VERSION": version,
         "PYTORCH_VERSION": torch_version,
-        "FORCE_CUDA": _switch(site.gpu),
         "TORCHVISION_INCLUDE": f"{environment.prefix}/include",
         "TORCHVISION_LIBRARY": f"{environment.prefix}/lib",
         "TORCHVISION_USE_JPEG": "1",
@@ -88,9 +85,33 @@ def torchvision_variables(
         "TORCHVISION_USE_FFMPEG": "0",
         "TORCHVISION_USE_VIDEO_CODEC": "0",
     }
-    if has_cuda:
-        variables["PYTORCH_NVCC"] = str(layout.cached_compilers / "nvcc")
     return _with_overrides(variables, site.torchvision.env)
+
+
+def extra_variables(
+    site: Site, extra: Package, toolchain: Toolchain, environment: Environment, version: str, torch_version: str
+) -> dict[str, str]:
+    layout = Layout(site.paths.workspace)
+    kind = site.gpu.kind if site.gpu else ""
+    facts = {"cc": toolchain.cc, "version": version, "torch": torch_version}
+    facts |= {each: _switch(each == kind) for each in ("cuda", "rocm")}
+    known = table("extras").get(extra.name, {}).get("env", {})
+    variables = {
+        **_against_torch(site, toolchain, environment),
+        "PYTHONPATH": f"{layout.staged}:{layout.extra(extra.name)}/installed",
+        **{name: value.format(**facts) for name, value in known.items()},
+    }
+    return _with_overrides(variables, extra.env)
+
+
+def _against_torch(site: Site, toolchain: Toolchain, environment: Environment) -> dict[str, str]:
+    layout = Layout(site.paths.workspace)
+    # torch's extension builder takes the first word of CXX for the compiler, so ccache has to hide in a script.
+    cc, cxx = (str(layout.cached_compilers / PurePath(path).name) for path in (toolchain.cc, toolchain.cxx))
+    variables = {**_common(site, toolchain, environment, cc, cxx), "FORCE_CUDA": _switch(site.gpu)}
+    if site.gpu and site.gpu.kind == "cuda":
+        variables["PYTORCH_NVCC"] = str(layout.cached_compilers / "nvcc")
+    return variables
 
 
 def _common(site: Site, toolchain: Toolchain, environment: Environment, cc: str, cxx: str) -> dict[str, str]:

@@ -22,7 +22,7 @@ _TARBALL = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)(\?.*)?$")
 
 @dataclass(frozen=True)
 class Source:
-    kind: str  # git, folder or tarball
+    kind: str  # git, folder, tarball or pip
     location: str
     ref: str
 
@@ -79,7 +79,10 @@ def limited(package: str, torch: str) -> str:
 
 def source_of(package: Package, usual_version: str) -> Source:
     """`usual_version` is what upstream's repository gives when the profile names no version."""
-    location = package.source or table("releases")["upstream"][package.name]
+    upstream = table("releases")["upstream"].get(package.name) or table("extras").get(package.name, {}).get("source")
+    location = package.source or upstream
+    if not location or (not package.source and "@" in package.requirement):
+        return Source("pip", package.requirement, "")
     if _TARBALL.search(location):
         return Source("tarball", location, "")
     if not (package.ref or is_url(location) or location.endswith(".git")):
@@ -105,6 +108,8 @@ def version_of(package: Package, source: Source, checkout: Checkout | None, usua
     if stated or (tagged and series(tagged) == series(checkout.version)):
         return stated or tagged
     base = Version(checkout.version).base_version
+    if package.editable:
+        return f"{base}+editable"  # with the commit in it, each commit would configure again
     is_release = checkout.version == base or not checkout.commit
     return base if is_release else f"{base}+git{checkout.commit[:7]}"
 
@@ -113,7 +118,20 @@ def sources_of(site: Site, checkouts: Mapping[str, Checkout]) -> dict[str, tuple
     """Each package's source and version. torchvision's follow from torch's."""
     resolved: dict[str, tuple[Source, str]] = {}
     for package in site.packages:
-        usual = torchvision_for(resolved["torch"][1]) if resolved else table("releases")["default"]
-        source = source_of(package, usual)
-        resolved[package.name] = source, version_of(package, source, checkouts.get(package.name), usual)
+        if package in site.extras:
+            version = _version_of_extra(package, resolved["torch"][1])
+            resolved[package.name] = source_of(package, version), version
+        else:
+            usual = torchvision_for(resolved["torch"][1]) if resolved else table("releases")["default"]
+            source = source_of(package, usual)
+            resolved[package.name] = source, version_of(package, source, checkouts.get(package.name), usual)
     return resolved
+
+
+def _version_of_extra(package: Package, torch: str) -> str:
+    """Empty unless it follows torch's."""
+    exceptions: dict[str, str] | None = table("extras").get(package.name, {}).get("versions")
+    if exceptions is None:
+        return ""
+    base = Version(torch).base_version
+    return in_full(package.requirement.partition("==")[2].strip()) or exceptions.get(base, base)

@@ -28,7 +28,7 @@ def check_import(expected: dict[str, Any]) -> str:
     import torch
     import torch.distributed
 
-    place = os.path.realpath(torch.__file__)
+    place = os.path.realpath(os.path.dirname(torch.__file__))
     require(place.startswith(os.path.realpath(expected["prefix"]) + "/"), f"another torch was imported: {place}")
     require(str(torch.__version__) == expected["version"], f"it calls itself {torch.__version__}")
     require(torch.distributed.is_mpi_available(), "it has no MPI backend")
@@ -146,6 +146,12 @@ def check_nccl(expected: dict[str, Any]) -> str:
     return f"all-reduce on {size} GPU(s)"
 
 
+def check_program(name: str, expected: dict[str, Any]) -> str:
+    code: str = expected["programs"][name]
+    exec(code, {})
+    return code.splitlines()[0]
+
+
 CHECKS: dict[str, Callable[[dict[str, Any]], str]] = {
     "import": check_import,
     "optimiser": check_optimiser,
@@ -168,7 +174,8 @@ def main(folder: str, names: str, expectations: str) -> None:
     for name in names.split(","):
         record(name, "fault", "it crashed, hung or was killed")
         try:
-            record(name, "ok", CHECKS[name](json.loads(expectations)))
+            expected = json.loads(expectations)
+            record(name, "ok", CHECKS[name](expected) if name in CHECKS else check_program(name, expected))
         except NotChecked as reason:
             record(name, "not checked", str(reason))
         except Exception as error:

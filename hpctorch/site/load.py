@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,9 +24,25 @@ def load(
     remembered: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Profile:
     """`settings` are the arguments of --set; `remembered` holds earlier inputs, by site."""
+    path = lookup.find(site, environ, Path.cwd())
+    return _profile(path.stem, path, _with_ancestors(path, environ, ()), settings, environ, remembered or {})
+
+
+def load_tree(name: str, tree: Mapping[str, Any], origin: Path, settings: Sequence[str]) -> Profile:
+    """A profile that was recorded in `origin`."""
+    root = document.parse(json.dumps(tree, ensure_ascii=False), str(origin), origin.parent)
+    return _profile(name, origin, schema.shape(root, schema.SCHEMA), settings, os.environ, {})
+
+
+def _profile(
+    site: str,
+    path: Path,
+    root: Node,
+    settings: Sequence[str],
+    environ: Mapping[str, str],
+    remembered: Mapping[str, Mapping[str, str]],
+) -> Profile:
     cwd = Path.cwd()
-    path = lookup.find(site, environ, cwd)
-    root = _with_ancestors(path, environ, ())
     given: dict[str, str] = {}
     for setting in settings:
         key, separator, text = setting.partition("=")
@@ -41,12 +58,12 @@ def load(
     declared = _checked(_only(root, "inputs"))[0].get("inputs", {})
     for name in given:
         if name not in declared:
-            raise UsageError(f"--set inputs.{name}: {path.stem} has no such input; {suggest(name, declared)}")
-    values = _input_values(declared, {**(remembered or {}).get(path.stem, {}), **given}, environ)
+            raise UsageError(f"--set inputs.{name}: {site} has no such input; {suggest(name, declared)}")
+    values = _input_values(declared, {**remembered.get(site, {}), **given}, environ)
     tree, origins = _checked(_filled(root, values))
     tree.pop("inputs", None)
     missing = {name: entry.get("help", "") for name, entry in declared.items() if name not in values}
-    profile = Profile(path.stem, str(path), str(cwd), tree, origins, values, given, missing)
+    profile = Profile(site, str(path), str(cwd), tree, origins, values, given, missing)
     profile.site(environ)  # raises for what only a whole site shows
     return profile
 

@@ -44,6 +44,7 @@ class Conda:
     python: str = ""
     channels: Sequence[str] = ("conda-forge",)
     packages: Sequence[str] = ()
+    pip: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Package:
     ref: str = ""
     patches: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    editable: bool = False
+    # Of an extra:
+    requirement: str = ""
+    requires: Sequence[str] = ()
+    imports: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,11 +103,13 @@ class Site:
     gpu: Gpu | None
     torch: Package
     torchvision: Package | None
+    extras: Sequence[Package]
     container: Container | None
     paths: Paths
     slurm: Mapping[str, str] | None
     run_env: Mapping[str, str]
     check: Checking
+    publish: str
 
     @property
     def setup_inputs(self) -> dict[str, str]:
@@ -116,4 +124,4 @@ class Site:
 
     @property
     def packages(self) -> list[Package]:
-        return [self.torch, self.torchvision] if self.torchvision else [self.torch]
+        return [self.torch, *filter(None, [self.torchvision]), *self.extras]

@@ -10,10 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
 from hpctorch.errors import UsageError
 from hpctorch.site import schema
 from hpctorch.site.expand import Unset, escape, expand, references
 from hpctorch.site.model import Checking, Compilers, Conda, Container, Gpu, Modules, Mpi, Package, Paths, Site
+from hpctorch.text import redact
 
 FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
 NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp")
@@ -102,6 +106,7 @@ class Profile:
             or kind == "path"
             or (kind == "source" and not schema.is_url(text))
             or (kind == "name-or-path" and "/" in text)
+            or (kind == "requirement" and text.startswith("/"))
         )
         return os.path.normpath(os.path.join(self.cwd, text)) if is_path and text and text[0] != "$" else text
 
@@ -127,6 +132,7 @@ class Profile:
             gpu=Gpu(kinds[0], **tree[kinds[0]]) if kinds else None,
             torch=Package("torch", **tree.get("torch", {})),
             torchvision=None if vision is False else Package("torchvision", **({} if vision is True else vision)),
+            extras=[self._extra(index, dict(item)) for index, item in enumerate(tree.get("extras", ()))],
             container=Container(**tree["container"]) if "container" in tree else None,
             paths=Paths(
                 workspace,
@@ -136,12 +142,40 @@ class Profile:
             ),
             slurm=tree.get("slurm"),
             run_env=tree.get("run_env", {}),
+            publish=tree.get("publish", ""),
             check=Checking(**tree.get("check", {})),
         )
+
+    def _extra(self, index: int, item: dict[str, Any]) -> Package:
+        text, imports = item.pop("package"), item.pop("import", "")
+        if text.startswith(("/", "$")):
+            name = canonicalize_name(re.sub(r"[^\w.-]", "", os.path.basename(text)).split(".")[0]) or "extra"
+            return Package(name, **{"source": text, **item}, imports=imports)
+        try:
+            return Package(canonicalize_name(Requirement(text).name), **item, requirement=text, imports=imports)
+        except InvalidRequirement:
+            problem = "is no pip requirement; write a name, `name==version`, `name @ URL`, or a folder as ./folder"
+            raise self.error(f"extras.{index}", f"{redact(text)!r} {problem}") from None
 
     def _check(self, site: Site, *, final: bool) -> None:
         if site.conda.in_place and not site.conda.env:
             raise self.error("conda.in_place", "needs conda.env, the environment to install into")
+        if site.publish and (site.conda.in_place or site.torch.editable):
+            raise self.error("publish", "a published build never changes, and one that is in place or editable does")
+        torch = site.torch
+        if torch.editable and (not torch.source or schema.is_url(torch.source) or torch.ref or torch.patches):
+            raise self.error("torch.editable", "needs your checkout's folder as torch.source, and no ref or patches")
+        for index, extra in enumerate(site.extras):
+            if extra.name in ("torch", "torchvision", *(other.name for other in site.extras[:index])):
+                raise self.error(f"extras.{index}", f"{extra.name} is already part of the build")
+        lists = {"conda.pip": site.conda.pip} | {
+            f"extras.{n}.requires": each.requires for n, each in enumerate(site.extras)
+        }
+        for key, line in ((key, line) for key, lines in lists.items() for line in lines if "$" not in line):
+            try:
+                Requirement(line)
+            except InvalidRequirement:
+                raise self.error(key, f"{redact(line)!r} is no pip requirement") from None
         if not site.conda.channels:
             raise self.error("conda.channels", "is empty; leave it out for conda-forge")
         for name in ("USE_MPI", "USE_DISTRIBUTED"):

@@ -59,7 +59,7 @@ def shape(node: Node, schema: dict[str, Any]) -> Node:
 def _is_relative_path(value: str, schema: dict[str, Any]) -> bool:
     if not value or value.startswith(("/", "$", "~")) or isinstance(convert(value, schema), bool):
         return False
-    kinds = {"path": True, "source": not is_url(value), "name-or-path": "/" in value}
+    kinds = {"path": True, "source": not is_url(value), "name-or-path": "/" in value, "requirement": value[0] == "."}
     return kinds.get(schema.get("format", ""), False)
 
 

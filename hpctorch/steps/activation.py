@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
 
 from hpctorch.host import files, shell
-from hpctorch.plan.variables import gpu_library_folders
+from hpctorch.steps import runtime
 from hpctorch.steps.context import Build
+from hpctorch.steps.runtime import Changes
 
 RUN_SCRIPT = "run"
 
@@ -38,20 +38,19 @@ def activated(script: Path) -> list[str]:
     return ["/bin/sh", "-c", '. "$0" && exec "$@"', str(script)]
 
 
-def write(build: Build) -> Path:
-    plan = build.plan
-    setup = plan.folder / "setup.bash"
+def write(build: Build, folder: Path, from_setup: Changes | None = None) -> Path:
+    """With `from_setup`, it runs no `setup`, whose files others may not be able to read."""
+    setup = folder / "setup.bash"
+    runs_setup = bool(build.site.setup) and not from_setup
     body = [
         *_modules(build),
-        *(
-            [f"hpctorch_setup=$(bash {quote(str(setup))}) || return", 'eval "$hpctorch_setup"']
-            if build.site.setup
-            else []
-        ),
-        *_environment(build),
+        *([f"hpctorch_setup=$(bash {quote(str(setup))}) || return", 'eval "$hpctorch_setup"'] if runs_setup else []),
+        *(_as_shell(from_setup) if from_setup else []),
+        *_as_shell(runtime.of_build(build, folder)),
+        "hash -r",
     ]
     lines = [
-        f"# Build {plan.id} of site {quote(build.site.name)}. In any POSIX shell: . {plan.folder}/activate.sh",
+        f"# Build {folder.name} of site {quote(build.site.name)}. In any POSIX shell: . {folder}/activate.sh",
         *([shell.LOAD_FUNCTION] if build.site.modules else []),
         "hpctorch_activate() {",
         *(f"  {line}" for line in body),
@@ -63,22 +62,24 @@ def write(build: Build) -> Path:
         'set "$hpctorch_nounset"',
         "unset -f hpctorch_activate hpctorch_load",
         "unset hpctorch_nounset hpctorch_setup hpctorch_pythonpath",
-        f'$hpctorch_result || echo "hpctorch: build {plan.id} could not be activated" >&2',
+        f'$hpctorch_result || echo "hpctorch: build {folder.name} could not be activated" >&2',
         "$hpctorch_result",
     ]
-    if build.site.setup:
+    if runs_setup:
         code = [
             *shell.setup_preamble(build.site, build.shell.init),
             *(f"eval {quote(line)} || exit 1" for line in build.site.setup),
         ]
         files.write_text(setup, _SETUP_TEMPLATE.replace("@LINES@", "\n".join(code)))
-    files.write_text(plan.folder / "activate.sh", "\n".join(lines) + "\n")
+    files.write_text(folder / "activate.sh", "\n".join(lines) + "\n")
+    if not runs_setup:
+        setup.unlink(missing_ok=True)
     if build.request.entry:
-        inside = activated(plan.folder / "activate.sh")
+        inside = activated(folder / "activate.sh")
         purpose = "Runs a command in the container, with this build active."
         script = f'#!/bin/sh\n# {purpose}\nexec {join([*build.request.entry, *inside])} "$@"\n'
-        files.write_text(plan.folder / RUN_SCRIPT, script, 0o777)
-    return plan.folder / "activate.sh"
+        files.write_text(folder / RUN_SCRIPT, script, 0o777)
+    return folder / "activate.sh"
 
 
 def _modules(build: Build) -> list[str]:
@@ -97,40 +98,13 @@ def _modules(build: Build) -> list[str]:
     ]
 
 
-def _environment(build: Build) -> list[str]:
-    site, toolchain, prefix = build.site, build.toolchain, build.plan.prefix
-    programs, libraries = [f"{prefix}/bin"], gpu_library_folders(site, toolchain)
-    mpi = Path(toolchain.cc).parent.parent
-    unpacked = build.unpacked_mpi
-    if unpacked:
-        programs += unpacked.programs
-        libraries += unpacked.libraries
-    elif not site.modules and not site.setup and mpi not in (Path("/"), Path("/usr")):
-        # This MPI came from the builder's shell, which a job need not share.
-        programs.append(str(Path(toolchain.cc).parent))
-        libraries += [
-            entry for entry in build.shell.env.get("LD_LIBRARY_PATH", "").split(":") if mpi in Path(entry).parents
-        ]
-    for_extensions = ("CUDA_HOME", "ROCM_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
-    variables = {
-        "CONDA_PREFIX": str(prefix),
-        "PYTHONNOUSERSITE": "1",  # a torch under ~/.local would win
-        "HPCTORCH_BUILD": str(build.plan.folder),
-        **(unpacked.variables if unpacked else {}),
-        **{name: value for name, value in build.plan.torch.variables.items() if name in for_extensions},
-    }
-    # A compiler that names itself is GCC.
-    if any(prefix.glob("lib/libmkl_rt.so*")) and toolchain.real_cxx != toolchain.cxx:
-        variables["MKL_THREADING_LAYER"] = "GNU"  # NumPy's MKL would load a second OpenMP beside torch's
+def _as_shell(changes: Changes) -> list[str]:
+    before, after = (
+        {name: quote(":".join(paths[name])) for name in paths} for paths in (changes.prepended, changes.appended)
+    )
     return [
-        "unset PYTHONHOME",
-        *_prepend("PATH", programs),
-        *_prepend("LD_LIBRARY_PATH", libraries),
-        *(f"export {name}={quote(value)}" for name, value in variables.items()),
-        *(f"export {name}={quote(value)}" for name, value in site.run_env.items()),
-        "hash -r",
+        *(f"unset {name}" for name in changes.unset),
+        *(f'export {name}={value}"${{{name}:+:${name}}}"' for name, value in before.items()),
+        *(f'export {name}="${{{name}:+${name}:}}"{value}' for name, value in after.items()),
+        *(f"export {name}={quote(value)}" for name, value in changes.assigned.items()),
     ]
-
-
-def _prepend(name: str, folders: Sequence[str]) -> list[str]:
-    return [f'export {name}={quote(":".join(folders))}"${{{name}:+:${name}}}"'] if folders else []

@@ -8,6 +8,7 @@ from pathlib import Path
 from hpctorch.diagnose.finding import NOTE, WARNING, Finding, faults
 from hpctorch.errors import Diagnosed
 from hpctorch.host import files, runtimes
+from hpctorch.steps import manifest, publish
 from hpctorch.steps.context import Step
 from hpctorch.steps.environment import conda_for
 
@@ -23,6 +24,9 @@ class Check(Step):
 
     def run(self) -> None:
         build = self.build
+        if build.site.publish:
+            publish.confirm(build)
+        manifest.confirm_the_same(build)
         findings = build.findings
         findings += [*self._repairs(), *self._checks()]
         build.run.log.write("".join(f"{finding}\n" for finding in findings))

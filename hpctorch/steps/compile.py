@@ -18,6 +18,7 @@ from hpctorch.text import size
 
 _NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] (?:([\d.]+)% )?")
 COMPLETE = "complete"
+EDITABLE = "editable"
 # Goes with the build tree, whoever deletes that. It holds the key for the store as it stood then.
 CONFIGURED = "hpctorch-configured"
 
@@ -47,16 +48,28 @@ class Compile(Step):
             for leftover in planned.tree.glob(pattern):
                 files.remove(leftover)
         files.remove(planned.wheel_folder)
+        if self.package == "torch" and build.site.torch.editable:
+            self._start_after_an_edit()
         nodes = ahead.helpers(build)
         granted = f"{build.allowance.cpus} CPU(s) and {size(build.allowance.memory)}"
         others = f", and on {', '.join(nodes)}" if nodes else ""
         if not nodes and build.site.nodes > 1:
             others = "; other nodes can help only in a job that has them, and not in a container"
         jobs = planned.most_jobs or build.allowance.cpus
-        build.run.say(f"compiling {planned.name} {planned.version}: up to {jobs} job(s) on {granted}{others}")
-        self._compile(ahead.arm(build, planned, nodes))
+        title = f"{planned.name} {planned.version}".strip()
+        build.run.say(f"compiling {title}: up to {jobs} job(s) on {granted}{others}")
+        self._compile(ahead.arm(build, planned, nodes).with_env(planned.compile.variables))
         files.write_text(planned.wheel_folder / CONFIGURED, text_of(planned.tree / "build" / CONFIGURED))
         files.write_text(planned.wheel_folder / COMPLETE, wheel_of(planned).name)
+
+    def _start_after_an_edit(self) -> None:
+        build, planned = self.build, self.planned
+        for marker in build.layout.wheels.glob(f"torch-*/{EDITABLE}"):
+            files.remove(marker.parent)  # or each edit would leave a wheel behind
+        files.write_text(planned.wheel_folder / EDITABLE, "")
+        files.write_text(build.layout.uncompressed, "[bdist_wheel]\ncompression = stored\n")
+        for command in planned.after_an_edit:
+            build.compiling(planned).run(command.argv, planned.tree)
 
     def _compile(self, executor: Executor) -> None:
         """What Ninja runs itself, such as linking, may run out of memory too."""

@@ -11,6 +11,7 @@ from hpctorch.diagnose import configured
 from hpctorch.diagnose.finding import faults
 from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import files
+from hpctorch.host.checkout import text_of
 from hpctorch.plan.build import PackagePlan, fingerprint, pip
 from hpctorch.plan.facts import SCIKIT_BUILD
 from hpctorch.steps.compile import CONFIGURED, Compile, wheel_of
@@ -31,7 +32,7 @@ class Configure(Step):
         return self.planned.tree / "build" / CONFIGURED
 
     def fingerprint(self) -> str:
-        return fingerprint(self.planned.fingerprint, self.build.site.paths.cache)
+        return fingerprint(self.planned.configuration, self.build.site.paths.cache)
 
     def is_intact(self) -> bool:
         return self.marker.exists()
@@ -76,11 +77,19 @@ class Configure(Step):
     def _stage_torch(self) -> None:
         """At a fixed path, for ccache's sake, and outside the environment, which may be the user's."""
         build, layout = self.build, self.build.layout
-        files.remove(layout.staged)
-        wheel = wheel_of(build.plan.torch)
-        build.executor.run(
-            pip(build.plan.environment.prefix, "install", "--no-compile", "--target", layout.staged, wheel)
-        )
+        needed = {layout.staged: [wheel_of(build.plan.torch)]}
+        needed[layout.extra(self.package) / "installed"] = sorted(layout.extra(self.package).glob("build/*.whl"))
+        for target, wheels in needed.items():
+            stamp, wanted = (
+                target / "hpctorch-wheels",
+                fingerprint([(each, each.stat().st_mtime_ns) for each in wheels]),
+            )
+            if wheels and text_of(stamp) != wanted:
+                files.remove(target)
+                build.executor.run(
+                    pip(build.plan.environment.prefix, "install", "--no-compile", "--target", target, *wheels)
+                )
+                files.write_text(stamp, wanted)
         for compiler in (build.toolchain.cc, build.toolchain.cxx, f"{build.toolchain.gpu_home}/bin/nvcc"):
             script = f'#!/bin/sh\nexec {shlex.join([str(layout.tools_bin / "ccache"), compiler])} "$@"\n'
             files.write_text(layout.cached_compilers / Path(compiler).name, script, 0o777)

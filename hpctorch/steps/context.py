@@ -33,6 +33,7 @@ class Request:
     only_checks: bool = False  # the caller prints every finding itself
     frozen: Mapping[str, str] = field(default_factory=dict)  # the submitter's values of the profile's variables
     entry: Sequence[str] = ()  # in a container: the command by which a user's job gets in
+    same_as: Mapping[str, Any] = field(default_factory=dict)  # what a manifest says must still be there
     prepared: str = ""  # the id that the submitter planned, once it had fetched everything
 
     @property
@@ -114,10 +115,11 @@ class Build:
         # Ahead of the site's only if another nvcc would win: the toolkit may sit among other programs, as in /usr.
         ahead = gpu_bin if nvcc and os.path.dirname(nvcc) not in gpu_bin else []
         path = [str(self.layout.tools_bin), *ahead, env.get("PATH", os.defpath), *gpu_bin]
+        own_tools = self.layout.extra(package.name).glob("installed/bin")
         libraries = [*gpu_library_folders(self.site, self.toolchain), *filter(None, [env.get("LD_LIBRARY_PATH")])]
         return self.executor.with_env(
             {
-                "PATH": ":".join([*path, f"{self.plan.environment.prefix}/bin"]),
+                "PATH": ":".join([*path, f"{self.plan.environment.prefix}/bin", *map(str, own_tools)]),
                 **({"LD_LIBRARY_PATH": ":".join(libraries)} if libraries else {}),
                 "GIT_CEILING_DIRECTORIES": str(self.layout.sources),
                 **package.variables,

@@ -66,7 +66,10 @@ class MakeEnvironment(Step):
 
     def fingerprint(self) -> str:
         install = self.build.plan.install
-        return fingerprint(install.conda, install.pip, asdict(self.build.site.conda), self.build.site.paths.cache)
+        settings = {
+            key: value for key, value in asdict(self.build.site.conda).items() if key != "pip"
+        }  # in install.pip
+        return fingerprint(install.conda, install.pip, settings, self.build.site.paths.cache)
 
     def is_intact(self) -> bool:
         return Path(self.build.plan.environment.prefix, "bin/python").exists() and not self.build.request.update

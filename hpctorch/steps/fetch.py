@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from hpctorch.host.git import Git
 from hpctorch.plan.build import fingerprint
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.versions import Source, sources_of, version_of
+from hpctorch.site.model import Package
 from hpctorch.site.schema import is_url
 from hpctorch.steps.context import Step
 
@@ -33,8 +34,13 @@ class Fetch(Step):
     downloads = True
 
     @cached_property
-    def settings(self) -> Any:
-        return getattr(self.build.site, self.package)
+    def settings(self) -> Package:
+        return next(package for package in self.build.site.packages if package.name == self.package)
+
+    @property
+    def section(self) -> str:
+        extras = self.build.site.extras
+        return f"extras.{extras.index(self.settings)}" if self.settings in extras else self.package
 
     @cached_property
     def source(self) -> Source:
@@ -60,16 +66,16 @@ class Fetch(Step):
     def local_state(self) -> object:
         """What a source on this file system holds now."""
         location = self.source.location.removeprefix("file://")
-        if is_url(location):
+        if is_url(location) or self.source.kind == "pip":
             return None
         path = Path(location)
         if not path.exists():
-            raise self.build.request.profile.error(f"{self.package}.source", f"there is no {path}")
+            raise self.build.request.profile.error(f"{self.section}.source", f"there is no {path}")
         self._refuse_if_ours(path, "source")
         if self.source.kind == "tarball":
             return path.stat().st_size, path.stat().st_mtime_ns
         if not path.is_dir():
-            raise self.build.request.profile.error(f"{self.package}.source", f"{path} is no folder or tarball")
+            raise self.build.request.profile.error(f"{self.section}.source", f"{path} is no folder or tarball")
         return sources.folder_state(self.git, path, self.ours) if self.source.kind == "folder" else None
 
     @cached_property
@@ -77,7 +83,7 @@ class Fetch(Step):
         """What is done to the sources once they are here."""
         for index, patch in enumerate(self.settings.patches):
             if not Path(patch).is_file():
-                raise self.build.request.profile.error(f"{self.package}.patches.{index}", f"there is no file {patch}")
+                raise self.build.request.profile.error(f"{self.section}.patches.{index}", f"there is no file {patch}")
             self._refuse_if_ours(Path(patch), f"patches.{index}")
         gpu = self.build.site.gpu
         # ROCm's hipify rewrites the tree, so no other build may use it afterwards.
@@ -85,9 +91,11 @@ class Fetch(Step):
         return [files.digest(patch) for patch in self.settings.patches], rewriter, self.bundles_nccl
 
     def _refuse_if_ours(self, path: Path, key: str) -> None:
-        if path.resolve().is_relative_to(self.build.layout.root.resolve()):
+        layout = self.build.layout
+        is_kept = path.is_file() and path.resolve().is_relative_to(layout.builds.resolve())  # a build's own patches
+        if path.resolve().is_relative_to(layout.root.resolve()) and not is_kept:
             problem = f"{path} is in the workspace, whose files hpctorch replaces; copy it elsewhere first"
-            raise self.build.request.profile.error(f"{self.package}.{key}", problem)
+            raise self.build.request.profile.error(f"{self.section}.{key}", problem)
 
     @property
     def bundles_nccl(self) -> bool:
@@ -98,7 +106,7 @@ class Fetch(Step):
         return fingerprint(asdict(self.source), self.local_state, self.changes)
 
     def is_intact(self) -> bool:
-        is_stale = self.build.request.update and (self.source.kind == "git" or is_url(self.source.location))
+        is_stale = self.build.request.update and (self.source.kind in ("git", "pip") or is_url(self.source.location))
         return self.tree.is_dir() and not is_stale
 
     def run(self) -> Mapping[str, Any]:
@@ -112,9 +120,15 @@ class Fetch(Step):
             self._patch()
             self._supply_nccl()
             files.write_record(inventory, {"identity": identity, "files": list(files.walk(self.tree, skip={".git"}))})
+        return self._describe(identity)
+
+    def _describe(self, identity: str) -> Mapping[str, Any]:
         found = checkout.read(self.package, self.tree, identity, self.git.head(self.tree))
         version_of(self.settings, self.source, found, "")  # refuses a version that the sources contradict
-        return asdict(found)
+        return asdict(replace(found, is_its_commit=self._is_its_commit(found.commit)))
+
+    def _is_its_commit(self, commit: str) -> bool:
+        return self.source.kind == "git" or self.local_state == (commit, [])
 
     @property
     def _tarball(self) -> Path:
@@ -127,7 +141,7 @@ class Fetch(Step):
         update = self.build.request.update
         if self.source.kind == "tarball":
             if self.settings.ref:
-                raise UsageError(f"{self.package}.ref: a tarball has no tags or branches; set it to null")
+                raise UsageError(f"{self.section}.ref: a tarball has no tags or branches; set it to null")
             if is_url(self.source.location) and (update or not self._tarball.exists()):
                 sources.download(self.source.location, self._tarball)
             return files.digest(self._tarball)

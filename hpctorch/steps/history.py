@@ -9,12 +9,13 @@ from pathlib import Path
 from hpctorch.errors import UsageError
 from hpctorch.host import files
 from hpctorch.host.store import Store
+from hpctorch.plan.layout import Layout
 from hpctorch.site import lookup
 from hpctorch.site.document import NULLS
 from hpctorch.site.load import load
 from hpctorch.site.profile import Profile
 from hpctorch.steps.reuse import own_store, stores_of
-from hpctorch.steps.workspace import Workspace
+from hpctorch.steps.workspace import MANIFEST, Workspace
 
 
 def _file() -> Path:
@@ -59,6 +60,23 @@ def choose_workspace(site: str | None, folder: str | None, *, may_guess: bool) -
         choices = [f"  --workspace {workspace.layout.root}" for workspace in found]
         raise UsageError("\n".join(["there are several workspaces; say which:", *choices]))
     return found[-1]
+
+
+def choose_build(site: str | None, folder: str | None, build_id: str | None) -> Path:
+    """Without reading the workspace's state, which may be closed to this user."""
+    loaded = Path(os.environ["HPCTORCH_BUILD"]) if os.environ.get("HPCTORCH_BUILD") and not (site or folder) else None
+    if folder:
+        root = Path(os.path.abspath(os.path.expanduser(folder)))
+    elif loaded:
+        root = loaded.parent.parent
+    else:
+        own = load(site, remembered=remembered_inputs()).site(os.environ).paths.workspace if site else None
+        root = own if own and own.is_dir() else choose_workspace(site, None, may_guess=False).layout.root
+    layout = Layout(root)
+    build = layout.builds / (build_id or (loaded or layout.current.resolve()).name)
+    if not os.access(build / MANIFEST, os.R_OK):
+        raise UsageError(f"{root} has no verified build {f'{build_id} ' if build_id else ''}that you can read")
+    return build
 
 
 def choose_store(site: str | None, folder: str | None) -> Store:

@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 from hpctorch.host import elf, files, runtimes
+from hpctorch.host.checkout import text_of
 from hpctorch.plan.build import fingerprint, pip
-from hpctorch.steps.compile import wheel_of
+from hpctorch.steps import editable
+from hpctorch.steps.compile import COMPLETE, wheel_of
 from hpctorch.steps.context import Step
 from hpctorch.steps.environment import conda_for
 from hpctorch.steps.workspace import MANIFEST
@@ -19,23 +21,32 @@ class Install(Step):
     def fingerprint(self) -> str:
         # A new run of torch's install starts the environment afresh.
         after = self.package != "torch" and self.build.workspace.steps.get("install torch", {}).get("finished")
-        return fingerprint(self.build.plan.id, after)
+        return fingerprint(self.build.plan.id, self.build.plan.packages[self.package].fingerprint, after)
 
     def is_intact(self) -> bool:
         plan = self.build.plan
-        return (
-            any(plan.folder.glob(f"wheels/{self.package}-*.whl")) and plan.site_packages.joinpath(self.package).is_dir()
-        )
+        name = text_of(plan.packages[self.package].wheel_folder / COMPLETE)
+        installed = plan.site_packages.glob("*-{1}.dist-info".format(*name.split("-"))) if name else ()
+        return (plan.folder / "wheels" / name).is_file() and any(installed)
 
     def run(self) -> None:
         build, plan = self.build, self.build.plan
+        if build.site.torch.editable:
+            (plan.folder / MANIFEST).unlink(missing_ok=True)  # until it has passed again
         if self.package == "torch":
             self._start_folder()
         wheel = wheel_of(plan.packages[self.package])
         with files.replacing(plan.folder / "wheels" / wheel.name) as fresh:
             shutil.copyfile(wheel, fresh)
-        build.executor.run(pip(plan.prefix, "install", "--force-reinstall", "--no-warn-script-location", wheel))
+        is_editable = self.package == "torch" and build.site.torch.editable
+        options = ["--force-reinstall", "--no-warn-script-location", *(["--no-compile"] if is_editable else [])]
+        if self.package == "torch":
+            editable.unlink(build)
+        needed = sorted(build.layout.extra(self.package).glob("run/*.whl"))
+        build.executor.run(pip(plan.prefix, "install", *options, *needed, wheel))
         self._repoint_libraries(wheel)
+        if is_editable:
+            editable.link(build)
 
     def _start_folder(self) -> None:
         build, plan = self.build, self.build.plan
@@ -45,7 +56,9 @@ class Install(Step):
                 if files.read_record(manifest)["prefix"] == str(plan.prefix):
                     manifest.unlink()
             return
-        assert plan.id not in build.workspace.published(), "jobs may be using a verified build"
+        if build.site.torch.editable and (plan.folder / "activate.sh").exists():
+            return
+        assert plan.id not in build.workspace.verified(), "jobs may be using a verified build"
         files.remove(plan.folder)
         manager = conda_for(build, build.workspace.result("environment tools")["conda"])
         manager.clone(Path(plan.environment.prefix), plan.prefix, offline=True)

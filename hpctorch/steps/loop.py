@@ -10,16 +10,19 @@ from pathlib import Path
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.finding import Finding
 from hpctorch.errors import BuildError, CommandFailed, Diagnosed
-from hpctorch.host import slurm
+from hpctorch.host import files, slurm
 from hpctorch.steps.check import Check
 from hpctorch.steps.compile import Compile
 from hpctorch.steps.configure import Configure
 from hpctorch.steps.context import Build, Step
+from hpctorch.steps.editable import Follow
 from hpctorch.steps.environment import MakeEnvironment, Tools
+from hpctorch.steps.extras import FetchExtra
 from hpctorch.steps.fetch import Fetch
 from hpctorch.steps.install import Install
 from hpctorch.steps.reuse import Reuse
 from hpctorch.steps.verify import Verify
+from hpctorch.steps.workspace import MANIFEST
 from hpctorch.text import duration, size
 
 STAGES = ("fetch", "environment", "check", "configure", "compile", "install", "verify")
@@ -29,7 +32,17 @@ ON_LOGIN_NODE = STAGES[:3]
 def steps_of(build: Build) -> list[Step]:
     """Up to the request's `until`. For configure and compile that is torch's."""
     names = [package.name for package in build.site.packages]
-    steps: list[Step] = [*(Fetch(build, name) for name in names), Tools(build, "tools"), MakeEnvironment(build)]
+    extras = [package.name for package in build.site.extras]
+    steps: list[Step] = [
+        *(
+            (Follow if each.editable else Fetch)(build, each.name)
+            for each in build.site.packages
+            if each.name not in extras
+        ),
+        Tools(build, "tools"),
+        MakeEnvironment(build),
+        *(FetchExtra(build, name) for name in extras),
+    ]
     if build.request.prepared:
         steps = []  # a submitted job builds what was fetched for it, whatever has been edited since
     steps += [Check(build), *(kind(build, name) for name in names for kind in (Reuse, Configure, Compile, Install))]
@@ -41,10 +54,14 @@ def steps_of(build: Build) -> list[Step]:
 def finished_build(build: Build) -> str:
     """The id of a verified build that answers the request, given that its sources and environment are up to date."""
     wanted = build.plan.id
-    found = wanted if wanted in build.workspace.published() else build.workspace.aliases.get(wanted, "")
+    found = wanted if wanted in build.workspace.verified() else build.workspace.aliases.get(wanted, "")
+    if build.site.torch.editable:  # whose id stays the same
+        made = files.read_record(build.layout.builds / found / MANIFEST).get("packages", {})
+        if any(made.get(name, {}).get("fingerprint") != each.fingerprint for name, each in build.plan.packages.items()):
+            return ""
     if build.site.conda.in_place and not any(build.plan.prefix.glob("lib/python3*/site-packages/torch/__init__.py")):
         return ""
-    return found if build.request.until not in ON_LOGIN_NODE and found in build.workspace.published() else ""
+    return found if build.request.until not in ON_LOGIN_NODE and found in build.workspace.verified() else ""
 
 
 def still_to_do(steps: Sequence[Step]) -> list[str]:

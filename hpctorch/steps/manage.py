@@ -12,6 +12,7 @@ from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import files, slurm
 from hpctorch.host.lock import Owner
 from hpctorch.host.store import Store
+from hpctorch.steps import publish
 from hpctorch.steps.fetch import restore
 from hpctorch.steps.run import FAILED, INTERRUPTED, SUCCEEDED, Run
 from hpctorch.steps.workspace import MANIFEST, Workspace
@@ -27,7 +28,8 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "workspace": str(workspace.layout.root),
         "site": workspace.site,
         "current": workspace.current or None,
-        "builds": workspace.published(),
+        "builds": workspace.verified(),
+        "published": {name: to for name, to in workspace.audiences.items() if name in workspace.verified()},
         "held_by": holder and str(holder),
         "steps": {
             name: {key: step[key] for key in ("seconds", "peak_memory")} for name, step in workspace.steps.items()
@@ -77,15 +79,15 @@ def clean(workspace: Workspace, build_id: str | None = None) -> str:
         files.remove(layout.tmp)  # first, as taking the lock needs a little room
     workspace.lock.acquire(Owner(f"clean-{os.getpid()}"))
     try:
-        published = workspace.published()
+        verified = workspace.verified()
         if build_id:
-            return _remove_build(workspace, build_id, published)
+            return _remove_build(workspace, build_id, verified)
         for tree in layout.sources.glob("*"):
             restore(layout, tree.name)
-        for folder in (layout.staged, *(path for path in layout.builds.glob("*") if path.name not in published)):
+        for folder in (layout.staged, *(path for path in layout.builds.glob("*") if path.name not in verified)):
             files.remove(folder)
         # A verified build's wheels spare a compile when only its settings for jobs change.
-        manifests = [files.read_record(layout.builds / name / MANIFEST) for name in published]
+        manifests = [files.read_record(layout.builds / name / MANIFEST) for name in verified]
         kept = {
             layout.wheel_folder(name, entry["fingerprint"])
             for each in manifests
@@ -95,7 +97,18 @@ def clean(workspace: Workspace, build_id: str | None = None) -> str:
             files.remove(folder)
     finally:
         workspace.lock.release()
-    return f"removed the build trees and temporary files of {layout.root}; kept {len(published)} verified build(s)"
+    return f"removed the build trees and temporary files of {layout.root}; kept {len(verified)} verified build(s)"
+
+
+def use(workspace: Workspace, build_id: str) -> str:
+    _require_build(build_id, workspace.verified())
+    publish.use(workspace, build_id)
+    return f"build {build_id} is current"
+
+
+def _require_build(build_id: str, verified: list[str]) -> None:
+    if build_id not in verified:
+        raise UsageError(f"no build '{build_id}'; {suggest(build_id, verified)}")
 
 
 def prune_store(store: Store, days: int) -> str:
@@ -103,12 +116,14 @@ def prune_store(store: Store, days: int) -> str:
     return f"removed {len(freed)} wheel(s) of {size(sum(freed))} from {store.root}; kept {len(store.entries())}"
 
 
-def _remove_build(workspace: Workspace, build_id: str, published: list[str]) -> str:
-    if build_id not in published:
-        raise UsageError(f"no build '{build_id}'; {suggest(build_id, published)}")
+def _remove_build(workspace: Workspace, build_id: str, verified: list[str]) -> str:
+    _require_build(build_id, verified)
     if build_id == workspace.current:
         workspace.layout.current.unlink()
     folder = workspace.layout.builds / build_id
     files.remove(folder / MANIFEST)  # first, so that half a build is never taken for a whole one
+    workspace.audiences.pop(build_id, None)
+    workspace.save()
+    publish.refresh_index(workspace)
     files.remove(folder)
     return f"removed build {build_id}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -102,10 +103,10 @@ class _Draft:
         used = {module.folder for module in self.loaded} - set(login.out.strip().split(":"))
         return [folder for folder in reversed(purged.out.strip().split(":")) if folder.rstrip("/") in used]
 
-    def _program(self, name: str) -> str:
+    def _program(self, name: str, quote: Callable[[str], str] = str) -> str:
         """In full, if only this shell's PATH leads to it."""
         found = os.path.abspath(self.executor.which(name) or name)
-        return _text(name if self.loaded or os.path.dirname(found) in os.defpath.split(":") else found)
+        return _text(name if self.loaded or os.path.dirname(found) in os.defpath.split(":") else quote(found))
 
     def _compilers(self) -> Iterator[str]:
         rows = (row for row in self.known["wrappers"] if row.get("when", "PATH") in self.env)
@@ -115,7 +116,7 @@ class _Draft:
         yield f"compilers: {{cc: {self._program(row['cc'])}, cxx: {self._program(row['cxx'])}}}"
         launcher = next(filter(self.executor.which, self.known["launchers"]), None)
         yield "mpi:"
-        yield f"  launcher: {self._program(launcher or 'mpirun')} {GUESSED}: it must start two ranks"
+        yield f"  launcher: {self._program(launcher, shlex.quote) if launcher else 'mpirun'} {GUESSED}"
 
     def _toolkit(self) -> tuple[str, str]:
         for kind, compiler in GPU_COMPILERS.items():

@@ -55,13 +55,13 @@ def pack(
 ) -> Packed:
     """Nothing reaches `out` unless every wheel has passed."""
     build_id = build_id or workspace.current
-    if build_id not in workspace.published():
-        known = workspace.published()
+    if build_id not in workspace.verified():
+        known = workspace.verified()
         raise UsageError(
             f"no build '{build_id}'; {suggest(build_id, known)}" if build_id else "there is no verified build yet"
         )
     folder = workspace.layout.builds / build_id
-    workspace.layout.tmp.mkdir(exist_ok=True)
+    workspace.layout.tmp.mkdir(0o700 if workspace.is_guarded else 0o777, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.tmp) as scratch:
         if (folder / RUN_SCRIPT).exists() and not is_inside:
             display.show(Progress("packing in the container"))
@@ -116,7 +116,8 @@ class _Packer:
             for original in originals:
                 self.display.show(Progress(f"packing {original.name.partition('-')[0]}"))
                 # A later wheel uses the libraries of an earlier one, which it must not carry again.
-                wheels.append(self._repair(original, [path.name for path in binaries]))
+                is_pure = original.name.endswith("-any.whl")
+                wheels.append(original if is_pure else self._repair(original, [path.name for path in binaries]))
                 binaries += self._unpack(wheels[-1], self.scratch / "packed" / original.name)
             if misaligned := [path.name for path in binaries if elf.is_misaligned(path)]:
                 raise BuildError(
@@ -226,7 +227,7 @@ class _Packer:
         }
         provides["the system"] = list(_system_needs(versions))
         tags = {Path(package["wheel"]).name.split("-")[2] for package in self.manifest["packages"].values()}
-        provides["Python"] = sorted(tags)
+        provides["Python"] = sorted(tag for tag in tags if tag.startswith("cp"))
         return {kind: names for kind, names in provides.items() if names}
 
 

@@ -29,7 +29,7 @@ def own_store(environ: Mapping[str, str]) -> Path:
 
 def stores_of(site: Site, environ: Mapping[str, str]) -> list[Store]:
     """The user's own stands behind a site's that they can only read."""
-    if site.paths.store is False:
+    if site.paths.store is False or site.torch.editable:
         return []
     named = [Store(Path(site.paths.store))] if isinstance(site.paths.store, str) else []
     return named if named and named[0].is_writable else [*named, Store(own_store(environ))]
@@ -48,7 +48,7 @@ def _nearest(stores: list[Store], package: str, kind: str, parts: Parts) -> tupl
 
 def forecast(profile: Profile, packages: list[str], environ: Mapping[str, str]) -> Iterator[str]:
     stores = stores_of(profile.site(environ), environ)
-    yield " and ".join(str(store.root) for store in stores) or "none: paths.store is false"
+    yield " and ".join(str(store.root) for store in stores) or "none"
     for name in packages if stores else ():
         stored = any(store.entries(name) for store in stores)
         nearest = stored and _nearest(stores, name, "asked", store_keys.asked(profile, name, environ))

@@ -1,4 +1,4 @@
-"""Prove the build the way a job will use it, and only then publish it."""
+"""Prove the build the way a job will use it, and only then make it current."""
 
 from __future__ import annotations
 
@@ -6,26 +6,23 @@ import json
 import re
 import shlex
 import tempfile
-import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-from hpctorch import __version__, probes
+from hpctorch import probes
 from hpctorch.data import table
 from hpctorch.diagnose.doctor import loading, survey
 from hpctorch.diagnose.finding import FAULT, OK, Finding, faults
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import files, shell, slurm, toolchain
+from hpctorch.host import shell, slurm, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.plan.variables import is_on
-from hpctorch.steps import activation, reuse
+from hpctorch.steps import activation, manifest, publish, reuse
 from hpctorch.steps.activation import activated
 from hpctorch.steps.compile import wheel_of
 from hpctorch.steps.context import Step
 from hpctorch.steps.workspace import MANIFEST
-from hpctorch.text import redact
 
 PROBE = Path(probes.__file__).with_name("verify.py")
 TIME_LIMIT = 600
@@ -43,9 +40,9 @@ class Verify(Step):
 
     def run(self) -> None:
         build, site = self.build, self.build.site
-        activate = activation.write(build)
+        activate = activation.write(build, build.plan.folder)
         gpu, plan = site.gpu, build.plan
-        expected = {
+        expected: dict[str, object] = {
             "prefix": str(plan.prefix),
             "version": plan.torch.version,
             "gpu": bool(gpu),
@@ -54,10 +51,12 @@ class Verify(Step):
         }
         env = slurm.without_lost_nodes(shell.scrubbed(build.caller))
         clean = Executor({**table("variables")["launch"], **env}, build.run.log)
-        together = ["mpi", *(["gpu-mpi"] if site.mpi.gpu_aware else []), "nccl"]
+        alone, on_ranks = self._of_extras()
+        expected["programs"] = alone | on_ranks
+        together = ["mpi", *on_ranks, *(["gpu-mpi"] if site.mpi.gpu_aware else []), "nccl"]
         findings = []
         for checks, launcher in (
-            (checks_alone(bool(site.torchvision)), []),
+            ([*checks_alone(bool(site.torchvision)), *alone], []),
             (together, [*shlex.split(site.mpi.launcher), "-n", "2"]),
         ):
             findings += probe(clean, plan.folder, [*launcher, "python"], checks, expected)
@@ -71,8 +70,23 @@ class Verify(Step):
                 "\n".join(["the build loads the wrong libraries, so `current` has not moved", *map(str, failed)])
             )
         build.run.say("\n".join(map(str, findings)))
-        self._publish(findings)
+        manifest.write(build, findings)
         reuse.keep(build)
+        publish.serve(build, plan.id)
+
+    def _of_extras(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Programs to run alone and on two ranks, by the names of their checks."""
+        from hpctorch.host import wheels  # slow to load
+
+        alone, on_ranks = {}, {}
+        for extra in self.build.site.extras:
+            known = table("extras").get(extra.name, {})
+            stated = extra.imports or known.get("import")
+            modules = [stated] if stated else wheels.modules_in(wheel_of(self.build.plan.packages[extra.name]))
+            alone[f"extra {extra.name}"] = f"import {', '.join(['torch', *modules])}\n{known.get('alone', '')}"
+            if "on_ranks" in known:
+                on_ranks[f"extra {extra.name} on ranks"] = known["on_ranks"]
+        return alone, on_ranks
 
     def _loaded(self, activate: Path) -> list[Finding]:
         build, gpu = self.build, self.build.site.gpu
@@ -89,32 +103,6 @@ class Verify(Step):
         ):
             intended["nccl"] = [gpu.nccl]
         return [*loading.confirm(seen, intended), *loading.misgivings(seen)]
-
-    def _publish(self, findings: list[Finding]) -> None:
-        build, plan = self.build, self.build.plan
-        manifest = {
-            "id": plan.id,
-            "site": build.site.name,
-            "hpctorch": __version__,
-            "verified": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-            "prefix": str(plan.prefix),
-            "modules": build.toolchain.modules,
-            "environment": build.workspace.result("environment")["packages"],
-            "packages": {
-                name: {
-                    "version": package.version,
-                    "source": redact(package.source.location),
-                    "ref": package.source.ref,
-                    "commit": build.facts.checkouts[name].commit,
-                    "wheel": wheel_of(package).name,
-                    "fingerprint": package.fingerprint,
-                }
-                for name, package in plan.packages.items()
-            },
-            "verify": [asdict(finding) for finding in findings],
-        }
-        files.write_record(plan.folder / MANIFEST, manifest)
-        build.workspace.make_current(plan.id)
 
 
 def checks_alone(has_torchvision: bool) -> list[str]:

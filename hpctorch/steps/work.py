@@ -5,7 +5,7 @@ from __future__ import annotations
 from hpctorch.diagnose import logs
 from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.plan import batch
-from hpctorch.steps import loop
+from hpctorch.steps import loop, modulefiles, publish
 from hpctorch.steps.activation import RUN_SCRIPT
 from hpctorch.steps.context import Build, Request
 
@@ -23,7 +23,9 @@ def is_up_to_date(context: Build) -> bool:
     """Reads only, so it needs no lock."""
     current = context.workspace.current
     early = [step for step in loop.steps_of(context) if step.downloads]
-    return bool(current) and not any(step.is_needed() for step in early) and loop.finished_build(context) == current
+    if not current or any(step.is_needed() for step in early):
+        return False
+    return loop.finished_build(context) == current and publish.is_served(context, current)
 
 
 def work(context: Build) -> str:
@@ -38,16 +40,19 @@ def _work(context: Build) -> str:
     loop.run_steps(context, [step for step in steps if step.downloads])
     if finished := loop.finished_build(context):
         if finished == workspace.current:
+            publish.serve(context, finished)
             return nothing_to_do(context)
         if request.until != "verify":
             return f"nothing to do: build {finished} was verified earlier"
-        workspace.make_current(finished)
+        publish.serve(context, finished)
         return f"build {finished} was verified earlier and is current again\n{_how_to_use(context)}"
 
     loop.run_steps(context, [step for step in steps if step.stage == "check"])
     rest = [step for step in steps if step.stage not in loop.ON_LOGIN_NODE]
     if context.submits and (needed := loop.still_to_do(rest)):
-        versions = " and ".join(f"{package.name} {package.version}" for package in context.plan.packages.values())
+        versions = " and ".join(
+            f"{package.name} {package.version}".strip() for package in context.plan.packages.values()
+        )
         asked = " ".join(batch.arguments(context.site.slurm or {}))
         context.run.say(f"{versions}; the job will: {', '.join(needed)}\nrequesting: {asked or 'the defaults'}")
         return ""
@@ -65,6 +70,10 @@ def nothing_to_do(context: Build) -> str:
 
 
 def _how_to_use(context: Build) -> str:
-    if context.site.container:
-        return f"use it with: {context.layout.current}/{RUN_SCRIPT} COMMAND"
-    return f"use it with: . {context.layout.current}/activate.sh"
+    layout = context.layout
+    directly = f"{layout.current}/{RUN_SCRIPT} COMMAND" if context.site.container else f". {layout.current}/activate.sh"
+    as_module = (
+        f"\n         or: module use {layout.modulefiles} && module load {modulefiles.NAME}/{context.workspace.current}"
+    )
+    is_listed = (layout.modulefiles / modulefiles.NAME / context.workspace.current).exists()
+    return f"use it with: {directly}{as_module if context.site.modules and is_listed else ''}"

@@ -29,9 +29,15 @@ class Workspace:
         self.pins: dict[str, str] = record.get("pins", {})
         # A login node and a compute node may differ, and so give one request two ids.
         self.aliases: dict[str, str] = record.get("aliases", {})
+        self.audiences: dict[str, str] = record.get("audiences", {})  # of the published builds
+        # Publishing has opened a closed workspace, so all else in it must keep itself private.
+        self.is_guarded: bool = record.get("is_guarded", False)
 
     def save(self) -> None:
-        content = {name: getattr(self, name) for name in ("site", "store", "steps", "pins", "aliases")}
+        content = {
+            name: getattr(self, name)
+            for name in ("site", "store", "steps", "pins", "aliases", "audiences", "is_guarded")
+        }
         files.write_record(self.layout.record, content)
 
     @property
@@ -41,6 +47,8 @@ class Workspace:
     def create(self) -> None:
         """Only in a folder of its own, so that everything in it may be replaced."""
         root = self.layout.root
+        if self.is_guarded:
+            os.umask(0o077)
         if not self.exists and root.exists() and (not root.is_dir() or set(os.listdir(root)) - {"cache", "state"}):
             raise UsageError(f"{root} is not empty, and not a workspace; choose another with --workspace")
         for folder in (self.layout.lock, self.layout.logs, self.layout.runs):
@@ -60,7 +68,7 @@ class Workspace:
         """The id of the build in use, if there is one."""
         return self.layout.current.resolve().name if (self.layout.current / MANIFEST).is_file() else ""
 
-    def published(self) -> list[str]:
+    def verified(self) -> list[str]:
         """The builds that passed verify, oldest first."""
         manifests = sorted(self.layout.builds.glob(f"*/{MANIFEST}"), key=os.path.getmtime)
         return [path.parent.name for path in manifests]

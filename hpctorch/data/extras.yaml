@@ -1,0 +1,29 @@
+# Extras that hpctorch knows more of than their sources say. In `env`, {name} is filled in from the build.
+# `alone` runs in verify, and `on_ranks` on two ranks once torch has started MPI.
+
+mpi4py:
+  requires: [cython]  # its backend asks for it only when run: conf/builder.py of mpi4py 4.0
+  env: {MPICC: "{cc}"}
+  on_ranks: |
+    from mpi4py import MPI
+    total = MPI.COMM_WORLD.allreduce(MPI.COMM_WORLD.rank + 1)
+    assert total == 3, f"the sum over two ranks is {total}"
+
+# PyPI has no source of it. Sources: tools/setup_helpers/extension.py and the installation guide of pytorch/audio.
+torchaudio:
+  source: https://github.com/pytorch/audio.git
+  # It takes torch's version, but for these.
+  versions: {1.12.0: 0.12.0, 1.12.1: 0.12.1, 1.13.0: 0.13.0, 1.13.1: 0.13.1, 2.0.0: 2.0.1, 2.0.1: 2.0.2}
+  env:
+    BUILD_VERSION: "{version}"
+    PYTORCH_VERSION: "{torch}"
+    USE_CUDA: "{cuda}"
+    USE_ROCM: "{rocm}"
+    # Each would download during the compile.
+    BUILD_SOX: "0"
+    USE_FFMPEG: "0"
+  import: torchaudio
+  alone: |
+    import torch, torchaudio
+    filtered = torchaudio.functional.lfilter(torch.tensor([0.5, 0.0]), torch.tensor([1.0, -0.5]), torch.tensor([1.0, 0.0]))
+    assert filtered.tolist() == [0.5, 0.25], f"lfilter gave {filtered.tolist()}"

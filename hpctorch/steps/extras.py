@@ -1,0 +1,148 @@
+"""Fetch an extra package's sources, and as wheels whatever it needs that the environment lacks."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hpctorch.data import table
+from hpctorch.errors import BuildError
+from hpctorch.host import checkout, files, sources
+from hpctorch.host.executor import Executor
+from hpctorch.plan.build import fingerprint
+from hpctorch.plan.facts import SETUPTOOLS, Checkout
+from hpctorch.plan.packages import name_of
+from hpctorch.steps.context import Build
+from hpctorch.steps.fetch import Fetch
+from hpctorch.text import last_lines, redact
+
+
+class FetchExtra(Fetch):
+    stage = "environment"  # it needs that environment's pip
+
+    def __init__(self, build: Build, package: str) -> None:
+        super().__init__(build, package)
+        self.name = f"fetch {package}"
+
+    def fingerprint(self) -> str:
+        plan = self.build.plan
+        return fingerprint(super().fingerprint(), self.settings.requires, plan.environment.identity, plan.torch.version)
+
+    def _pip(self, command: str, *arguments: str | Path) -> list[str | Path]:
+        """With the user's settings, which may name an index."""
+        options = ["--disable-pip-version-check", f"--cache-dir={self.build.site.paths.cache / 'pip'}", "--retries=1"]
+        return [f"{self.build.plan.environment.prefix}/bin/python", "-m", "pip", command, *options, *arguments]
+
+    @property
+    def _download(self) -> Path:
+        return (
+            self.build.site.paths.cache
+            / "downloads"
+            / fingerprint(self.source.location, self.build.plan.environment.python)
+        )
+
+    def _revision(self) -> str:
+        if self.source.kind != "pip":
+            return super()._revision()
+        if self.build.request.update or not self._download.is_dir():
+            self._download_source()
+        paths = (self._download / name for name in files.walk(self._download, skip={".git"}))
+        return fingerprint(
+            [(path.name, files.digest(path)) for path in paths if path.is_file() and ".egg-info" not in str(path)]
+        )
+
+    def _download_source(self) -> None:
+        """`pip download` runs a source, which fails where that imports torch. It is unpacked by then."""
+        self._download.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._download.parent) as scratch:
+            only_source = ["--no-deps", f"--no-binary={self.package}", "--no-build-isolation", "--no-clean"]
+            argv = self._pip("download", *only_source, f"--dest={scratch}/archives", "--", self.source.location)
+            answer = self.build.executor.with_env({"TMPDIR": scratch}).ask(*argv, timeout=None)
+            self.build.run.log.write(answer.text)
+            unpacked = sorted(Path(scratch).glob("pip-download-*/*/"), key=lambda path: path.stat().st_mtime)
+            unpacked = [path for path in unpacked if (path / "setup.py").exists() or (path / "pyproject.toml").exists()]
+            if not unpacked:
+                raise BuildError(
+                    redact(f"pip found no source of {self.source.location}:\n{last_lines(answer.err, 4)}")
+                    + "\nA package that needs no compiling goes into conda.pip."
+                )
+            files.remove(self._download)
+            unpacked[-1].rename(self._download)
+
+    def _lay_out(self, revision: str) -> None:
+        if self.source.kind == "pip":
+            sources.copy_folder(self.git, self._download, self.tree, ())
+        else:
+            super()._lay_out(revision)
+
+    def _describe(self, identity: str) -> Mapping[str, Any]:
+        if not any((self.tree / name).exists() for name in ("setup.py", "pyproject.toml")):
+            raise BuildError(redact(f"{self.source.location} has no setup.py or pyproject.toml"))
+        to_build, to_run = checkout.requirements_of(self.package, self.tree)
+        known = table("extras").get(self.package, {})
+        # It is compiled against the environment's own, whatever it asks for.
+        ours = {"numpy", *table("packages")["not_from_pip"], *map(name_of, table("packages")["tools"])}
+        to_build = [line for line in (*to_build, *known.get("requires", ())) if _name(line) not in ours]
+        to_run = [*to_run, *self.settings.requires]
+        folder = self.build.layout.extra(self.package)
+        files.remove(folder)
+        wheels = [self._wheels(to_build, folder / "build"), self._wheels(to_run, folder / "run")]
+        commit = self.git.head(self.tree)
+        return asdict(
+            Checkout(fingerprint(identity, wheels), commit, "0", SETUPTOOLS, False, (), self._is_its_commit(commit))
+        )
+
+    def _wheels(self, requirements: Sequence[str], folder: Path) -> list[str]:
+        folder.mkdir(parents=True)
+        if not requirements:
+            return []
+        executor, report = self._as_if_built(), self.build.tmp / "report.json"
+        executor.run(
+            self._pip("install", "--dry-run", f"--report={report}", f"--constraint={self._pins}", "--", *requirements)
+        )
+        missing = list(map(_exactly, json.loads(report.read_bytes())["install"]))
+        if missing:
+            executor.run(self._pip("wheel", "--no-deps", f"--wheel-dir={folder}", *missing))
+        return sorted(path.name for path in folder.iterdir())
+
+    @property
+    def _pins(self) -> Path:
+        return self.build.tmp / "built-here.txt"
+
+    def _as_if_built(self) -> Executor:
+        """pip is shown this build's packages as installed, so that it fetches no other torch."""
+        plan, folder = self.build.plan, self.build.tmp / "as-if-built"
+        versions = {name: package.version or "999" for name, package in plan.packages.items() if name != self.package}
+        for name, version in versions.items():
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            files.write_text(folder / f"{name.replace('-', '_')}-{version}.dist-info/METADATA", metadata)
+        installed = self.build.workspace.result("environment")["packages"]
+        numpy = next(name.split("-")[1] for name in installed if name.startswith("numpy-"))
+        files.write_text(
+            self._pins,
+            "".join(
+                f"{name}=={version}\n" for name, version in {**versions, "numpy": numpy}.items() if version != "999"
+            ),
+        )
+        return self.build.executor.with_env({"PYTHONPATH": str(folder)})
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def _exactly(item: Mapping[str, Any]) -> str:
+    """A requirement for an item of pip's report."""
+    name, origin = item["metadata"]["name"], item["download_info"]
+    if not item["is_direct"]:
+        return f"{name}=={item['metadata']['version']}"
+    vcs, inner = origin.get("vcs_info"), origin.get("subdirectory")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    return f"{name} @ {url}" + (f"#subdirectory={inner}" if inner else "")

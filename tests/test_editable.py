@@ -1,0 +1,42 @@
+"""Developing the miniature in a checkout of one's own."""
+
+from support import git, miniature, write
+
+
+def test_only_what_was_edited_is_rebuilt_and_the_checkout_is_only_read(user):
+    sources = miniature(user.folder / "sources")
+    checkout = user.folder / "sources/torch"
+    site = user.profile(conda={"python": "3.11"}, **{**sources, "torch": {"source": str(checkout), "editable": True}})
+
+    def append(name, text):
+        write(checkout / name, (checkout / name).read_text() + text)
+
+    user.hpctorch("build", "--site", site)
+    build, untouched = user.current, next(user.workspace.glob("src/torch/build/**/collectives.cpp.o"))
+    compiled = untouched.stat().st_mtime_ns
+
+    append("torch/distributed.py", "answer = 41\n")
+    assert user.python("import torch; print(torch.distributed.answer)") == "41"
+    assert "nothing to do" in user.hpctorch("build", "--site", site).stdout
+
+    append("csrc/maths.cpp", 'extern "C" int answer() { return 42; }\n')
+    write(checkout / "torch/added.py", "answer = 43\n")
+    said = user.hpctorch("build", "--site", site).stderr
+    assert "configure torch:" not in said
+    assert untouched.stat().st_mtime_ns == compiled
+    assert user.python("import torch.added; print(torch._C.library.answer(), torch.added.answer)") == "42 43"
+
+    git(checkout, "commit", "--quiet", "--all", "--message=answer")
+    append("csrc/maths.cpp", 'extern "C" int again() { return 44; }\n')
+    said = user.hpctorch("build", "--site", site).stderr
+    assert "configure" not in said
+    assert "compiling torchvision" not in said
+    assert user.python("import torch, torchvision; print(torch._C.library.again())") == "44"
+    assert user.current == build
+    assert len(list(user.workspace.glob("wheels/torch-*"))) == 1
+    assert git(checkout, "status", "--porcelain", "--ignored").split() == [
+        "M",
+        "csrc/maths.cpp",
+        "??",
+        "torch/added.py",
+    ]

@@ -1,0 +1,174 @@
+"""Writing a profile from a shell, trying it, recognising its machine, and the shipped centres' plans."""
+
+import json
+import os
+import pty
+import socket
+import subprocess
+
+import pytest
+import yaml
+from support import HPCTORCH, LMOD, User, tool, write
+
+from hpctorch.errors import UsageError
+from hpctorch.plan import batch
+from hpctorch.plan.build import make_plan
+from hpctorch.plan.facts import Facts, Toolchain
+from hpctorch.site.detect import this_site
+from hpctorch.site.load import load
+
+
+@pytest.fixture(params=["lmod", "environment-modules"])
+def admin(request, tmp_path, slurm):
+    """At a site whose CUDA, cuDNN and NCCL are stand-ins: a script and empty headers."""
+    home = LMOD if request.param == "lmod" else tool("tmod", "environment-modules")
+    user = User(tmp_path, MODULESHOME=str(home), **slurm)
+    write(tmp_path / "cuda/bin/nvcc", "#!/bin/sh\necho release 11.8, V11.8.89\n", 0o755)
+    for header in ("cuda/include/cuda_runtime.h", "dnn/include/cudnn.h", "nccl $x/include/nccl.h"):
+        write(tmp_path / header, "")
+    modules = {
+        "core/1": "",
+        "gcc/12": f"module load core/1\nprepend-path MODULEPATH {tmp_path}/inner",
+        "cuda/11.8": f"prepend-path PATH {tmp_path}/cuda/bin\nsetenv EBROOTCUDNN {tmp_path}/dnn\n"
+        f"prepend-path LD_LIBRARY_PATH {{{tmp_path}/nccl $x/lib}}",
+        "../inner/mpi/4.1": "",
+        "../inner/mpi/5.0": "",
+    }
+    (tmp_path / "modules").mkdir()
+    for name, text in modules.items():
+        write(tmp_path / "modules" / name, f"#%Module\n{text}\n")
+    script = f'. {home}/init/bash; module use {tmp_path}/modules; module load gcc; module load $0; exec "$@"'
+    user.in_shell = lambda loaded: ["bash", "-c", script, loaded, HPCTORCH]
+    user.site = user.home / ".config/hpctorch/sites/ours.yaml"
+    return user
+
+
+def test_a_profile_is_written_from_the_shell_and_works_in_a_bare_one(admin):
+    admin.run(*admin.in_shell("mpi/4.1 cuda"), "site", "new", "ours")
+    text = admin.site.read_text()
+    written = yaml.safe_load(text)
+    assert written["modules"] == {"use": [f"{admin.folder}/modules"], "load": ["gcc/12", "mpi/4.1", "cuda/11.8"]}
+    assert written["cuda"] == {
+        "home": f"{admin.folder}/cuda",
+        "arch": ["8.0"],
+        "cudnn": "$EBROOTCUDNN",
+        "nccl": f"{admin.folder}/nccl $$x",
+    }
+    assert written["torch"] == {"version": "2.8.0"}
+    assert (written["slurm"]["partition"], written["slurm"]["gres"]) == ("a100", "gpu:2")
+    assert 'arch: ["8.0"] # guessed' in text
+    assert len(text.splitlines()) < 45
+    assert "ours.yaml is valid" in admin.hpctorch("site", "validate", "--load").stdout
+
+    assert "already there" in admin.run(*admin.in_shell("mpi/5.0"), "site", "new", "ours", code=2).stderr
+    assert admin.site.read_text() == text
+
+    (admin.folder / "inner/mpi/4.1").unlink()
+    report = admin.hpctorch("site", "validate", "--load", "ours", "--json", "--set", "slurm.partition=gone", code=1)
+    modules, request = json.loads(report.stdout)["findings"]
+    assert modules["summary"] == "the module mpi/4.1 could not be loaded; these exist: mpi/5.0"
+    assert (request["name"], request["level"]) == ("slurm", "fault")
+
+
+def test_on_a_terminal_it_asks(tmp_path, slurm):
+    user, (terminal, other_end) = User(tmp_path, **slurm), pty.openpty()
+    os.write(terminal, b"dc-gpu\n")
+    subprocess.run([HPCTORCH, "site", "new", "a"], env=user.env, stdin=other_end, stderr=other_end, check=True)
+    assert "  partition: dc-gpu\n" in (user.home / ".config/hpctorch/sites/a.yaml").read_text()
+
+
+def test_it_does_without_slurm_and_modules(user):
+    for name in ("mpicc", "mpicxx", "mpirun"):
+        write(user.folder / "my mpi" / name, "", 0o755)
+    user.hpctorch("site", "new", "a", env={"PATH": str(user.folder / "my mpi")})
+    site = load("a", environ=user.env).site(user.env)
+    assert (site.slurm, site.modules, site.compilers.cxx) == (None, None, f"{user.folder}/my mpi/mpicxx")
+    assert site.mpi.launcher == f"'{user.folder}/my mpi/mpirun'"
+    assert "load a compiler and an MPI" in user.hpctorch("site", "new", "b", env={"PATH": "/none"}, code=1).stderr
+    user.hpctorch("site", "new", "../b", code=2)
+
+
+def test_a_machine_is_recognised_by_the_nearest_profile_and_never_by_a_guess(user):
+    assert "no profile recognises this machine" in user.hpctorch("build", code=2).stderr
+    env = {**user.env, "SYSTEMNAME": "jurecadc"}
+    assert this_site(env) == "jureca-dc"
+    assert this_site({**env, "SYSTEMNAME": "juwelsbooster"}) == "juwels-booster"
+    assert "build --site jureca-dc" in user.hpctorch("build", "--dry-run", env=env).stdout
+
+    own = user.home / ".config/hpctorch/sites"
+    write(
+        own / "mine.yaml",
+        f"detect: {{hostname: '{socket.gethostname()[0]}*', files: {{{write(own / 'n', 'x1')}: x*}}}}",
+    )
+    assert this_site(env) == "mine"
+    write(own / "jureca-dc.yaml", "extends: jureca-dc")
+    with pytest.raises(UsageError, match="matches the sites jureca-dc, mine"):
+        this_site(env)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("hpctorch ve", {"venv "}),
+        ("hpctorch build --site ju", {"jureca-dc", "jureca-dc-2022", "juwels-booster"}),
+        ("hpctorch site show fr", {"frontier "}),
+        ("hpctorch build --set cuda.a", {"cuda.arch="}),
+        ("hpctorch build --site a100 --set inputs.mv", {"inputs.mvapich="}),
+    ],
+)
+def test_bash_completes(user, line, expected):
+    script = f'eval "$(hpctorch completion bash)"; COMP_LINE="{line}" COMP_POINT={len(line)}; '
+    script += '$(complete -p hpctorch | sed "s/.*-F //") 2>/dev/null; printf "%s\\n" "${COMPREPLY[@]}"'
+    path = {"PATH": f"{os.path.dirname(HPCTORCH)}:{user.env['PATH']}"}
+    assert set(user.run("bash", "-c", script, env=path).stdout.splitlines()) == expected
+
+
+def plan_of(name):
+    """With stand-ins for the variables that the machine and its modules set."""
+    profile = load(name, ["inputs.account=abc"] if name != "aws-p5" else [], {"PROJECT_abc": "/p", "USER": "u"})
+    env = {each: f"/{each.lower()}" for each in profile.variables()}
+    site = profile.site(env, env, strict=("paths", "slurm"))
+    plan = make_plan(site, Facts(Toolchain(f"/bin/{site.compilers.cc}", f"/bin/{site.compilers.cxx}")))
+    return site, plan.torch, batch.options(site)
+
+
+def test_juwels_booster():
+    site, torch, request = plan_of("juwels-booster")
+    assert (request["partition"], request["account"], torch.variables["NCCL_ROOT"]) == ("booster", "abc", "/ebrootnccl")
+    assert site.paths.workspace.name == "hpctorch-juwels-booster"
+
+
+def test_perlmutter():
+    _, torch, request = plan_of("perlmutter")
+    assert (torch.variables["CMAKE_C_COMPILER"], torch.variables["CXX"]) == ("/bin/cc", "/bin/CC")
+    assert (request["constraint"], request["qos"], request.get("partition")) == ("gpu", "regular", None)
+
+
+def test_frontier():
+    site, torch, request = plan_of("frontier")
+    assert torch.configure[0].argv[-1] == "tools/amd_build/build_amd.py"
+    assert [torch.variables[name] for name in ("USE_ROCM", "USE_CUDA", "PYTORCH_ROCM_ARCH")] == ["1", "0", "gfx90a"]
+    assert (batch.seconds_of(request["time"]), request["requeue"]) == (7200, "true")
+    assert site.proxy.startswith("http://proxy.ccs")
+
+
+def test_leonardo():
+    _, torch, request = plan_of("leonardo")
+    assert (request["partition"], request["mem"], torch.variables["USE_CUDNN"]) == ("boost_usr_prod", "240G", "1")
+
+
+def test_aws_p5():
+    site, torch, request = plan_of("aws-p5")
+    assert (site.modules, torch.variables["TORCH_CUDA_ARCH_LIST"]) == (None, "9.0")
+    assert not {"account", "partition", "gres"} & set(request)
+
+
+def test_downloads_go_through_the_proxy(user):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(60)
+        torch = {"source": "http://sources.invalid/torch.tar.gz"}
+        site = user.profile(proxy=f"http://127.0.0.1:{proxy.getsockname()[1]}", torch=torch)
+        process = user.start("build", "--site", site)
+        with proxy.accept()[0] as connection:
+            assert connection.recv(100).startswith(b"GET http://sources.invalid/torch.tar.gz")
+    assert process.wait() == 1
