@@ -12,9 +12,11 @@ _CREDENTIALS = re.compile(
 )
 _QUERY_SECRET = re.compile(r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=)[^&\s'\"]+", re.IGNORECASE)
 _SECRET_NAME = re.compile(
-    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|APIKEY|CREDENTIALS?)(?![A-Z])|(?<![A-Z])(?:PAT|PASS|AUTH|JWT)$|_KEY(?:_ID)?$",
-    re.I,
+    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|(?:API|ACCESS|PRIVATE|LICEN[CS]E)KEY)S?(?![A-Z])"
+    r"|(?<![A-Z])(?:KEYS?|PAT|PASS|AUTH|JWT|(?<=_)PWD)(?![A-Z])",
+    re.IGNORECASE,
 )
+_SECRET_VALUE = re.compile(r"\bAuthorization\b|\bBearer\s|PRIVATE KEY", re.IGNORECASE)
 
 
 def redact(text: str) -> str:
@@ -26,8 +28,8 @@ def redact(text: str) -> str:
 
 
 def is_secret(name: str, value: str = "") -> bool:
-    """Of a variable, by its name or by a URL in its value."""
-    return bool(_SECRET_NAME.search(name)) or redact(value) != value
+    """Of a variable, by its name, or by a URL or a header in its value."""
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value)) or redact(value) != value
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

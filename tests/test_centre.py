@@ -176,7 +176,11 @@ def test_a_job_runs_on_while_another_build_is_published_to_a_group_and_use_goes_
 
 @pytest.mark.parametrize(
     ("setting", "complaint"),
-    [("run_env.DATA=~/data", "which is in your home"), ("run_env.HUB_TOKEN=$HUB_TOKEN", "looks like a secret")],
+    [
+        ("run_env.DATA=~/data", "which is in your home"),
+        ("run_env.HUB_TOKEN=$HUB_TOKEN", "looks like a secret"),
+        ("setup+=export CACHE=/tmp/$USER", "CACHE depends on $USER"),
+    ],
 )
 def test_what_others_could_not_or_should_not_have_is_refused_at_once(admin, setting, complaint):
     said = admin.build("--set", "publish=everyone", "--set", setting, code=1).stderr
@@ -205,3 +209,13 @@ def test_the_manifest_makes_the_same_build_again_or_says_what_is_gone(admin):
 
     (admin.folder / "modules/Core/SitePython/1").rename(admin.folder / "modules/Core/SitePython/2")
     assert "these exist: SitePython/2" in admin.run(*again, code=1).stderr
+
+
+def test_publishing_to_the_workspaces_own_group_lets_no_stranger_in(admin):
+    workspace = admin.folder / "team"
+    workspace.mkdir(0o750)
+    shutil.chown(workspace, group="users")
+    plain = ["extras=null", "modules=null", "setup=null", "torch.patches=null", "publish=users"]
+    admin.build("--workspace", workspace, *(word for each in plain for word in ("--set", each)), umask=0o022)
+    as_nobody(admin, f"test -r {workspace}/current/activate.sh", gid=workspace.stat().st_gid)
+    as_nobody(admin, f"test -r {workspace}/src/torch/setup.py", code=1)

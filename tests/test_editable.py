@@ -1,6 +1,6 @@
 """Developing the miniature in a checkout of one's own."""
 
-from support import git, miniature, write
+from support import git, miniature, run, write
 
 
 def test_only_what_was_edited_is_rebuilt_and_the_checkout_is_only_read(user):
@@ -40,3 +40,19 @@ def test_only_what_was_edited_is_rebuilt_and_the_checkout_is_only_read(user):
         "??",
         "torch/added.py",
     ]
+
+
+def test_a_link_that_becomes_a_folder_or_the_reverse_never_leads_to_the_users_files(user):
+    checkout, library = user.folder / "sources/torch", user.folder / "library"
+    site = user.profile(torch={**miniature(checkout.parent)["torch"], "editable": True}, torchvision=False)
+    write(library / "a.h", "mine")
+    for is_link in (True, False, True):
+        run("rm", "-rf", checkout / "dep")
+        if is_link:
+            (checkout / "dep").symlink_to(library)
+        else:
+            write(checkout / "dep/a.h", "vendored")
+            git(checkout, "add", "--all")
+        user.hpctorch("build", "--site", site, "--until", "fetch")
+        assert (user.workspace / "src/torch/dep/a.h").read_text() == ("mine" if is_link else "vendored")
+        assert (library / "a.h").read_text() == "mine"

@@ -6,12 +6,13 @@ from support import write
 from hpctorch.diagnose import configured
 from hpctorch.diagnose.finding import faults
 from hpctorch.errors import UsageError
+from hpctorch.host import prefixes
 from hpctorch.host.allowance import allowance
 from hpctorch.plan import batch, versions
 from hpctorch.plan.build import make_plan
 from hpctorch.plan.facts import Allowance, Checkout, Facts, Toolchain
 from hpctorch.site.load import load
-from hpctorch.text import redact
+from hpctorch.text import is_secret, redact
 
 TOOLCHAIN = Toolchain("/mpi/bin/mpicc", "/mpi/bin/mpicxx", "/gcc/bin/g++", "abc")
 CUDA = ["cuda.arch=[8.0, 9.0]", "cuda.home=/cuda"]
@@ -166,3 +167,17 @@ def test_a_dropped_or_displaced_feature_is_a_fault(tmp_path, macros, cache, wron
 )
 def test_secrets_in_urls_are_hidden(url, shown):
     assert redact(url) == shown
+
+
+def test_secrets_are_known_by_name_or_by_value():
+    secret = ["KEY", "HF_TOKEN", "AWS_ACCESSKEY", "LICENSE_KEY_2", "MYSQL_PWD", "PGPASSWORD", "login --token abc"]
+    harmless = ["PWD", "PATH", "TOKENIZERS_PARALLELISM", "USE_KINETO", "KEYBOARD", "source ./site.sh"]
+    assert [name for name in (*secret, *harmless) if is_secret(name)] == secret
+    assert is_secret("HEADERS", "Authorization=Bearer abc")
+
+
+def test_a_package_from_a_url_is_pinned_to_that_url(tmp_path):
+    packages = tmp_path / "lib/python3.11/site-packages"
+    write(packages / "plain-1.0.dist-info/METADATA", "")
+    write(packages / "six-1.16.0.dist-info/direct_url.json", '{"url": "file:///own/six.whl", "archive_info": {}}')
+    assert prefixes.pins(tmp_path, ())[1] == ["plain==1.0", "six @ file:///own/six.whl"]

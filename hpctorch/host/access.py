@@ -65,9 +65,9 @@ def _make_readable(path: Path) -> None:
     path.chmod(wanted)
 
 
-def let_pass(folder: Path) -> None:
-    """Anyone may go through it to a name that they know, and nobody else may change it."""
-    folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~0o022 | 0o011)
+def protect(folder: Path, *, let_pass: bool) -> None:
+    """Nobody else may change it. With `let_pass`, anyone may go through it to a name that they know."""
+    folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~0o022 | (0o011 if let_pass else 0))
 
 
 def close(path: Path) -> None:

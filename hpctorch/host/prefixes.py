@@ -6,10 +6,11 @@ import csv
 import json
 import os
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from hpctorch.host import elf, files
 from hpctorch.host.checkout import text_of
@@ -54,15 +55,26 @@ def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
     """Exactly these packages, for conda and for pip."""
     known, root = records(prefix), prefix.resolve()
     tracked = {name for record in known for name in record.files if name.endswith("/METADATA")}
-    from_pip = (
-        info.stem.split("-", 1)
+    from_pip = [
+        _requirement(info)
         for info in distributions(prefix)
-        if str(info.relative_to(root) / "METADATA") not in tracked
-    )
-    return (
-        [f"{record.name}={record.version}={record.build}" for record in known],
-        [f"{name}=={version}" for name, version in from_pip if name not in without],
-    )
+        if str(info.relative_to(root) / "METADATA") not in tracked and info.stem.split("-")[0] not in without
+    ]
+    return [f"{record.name}={record.version}={record.build}" for record in known], from_pip
+
+
+def _requirement(info: Path) -> str:
+    name, version = info.stem.split("-", 1)
+    return exact_requirement(name, version, json.loads(text_of(info / "direct_url.json") or "{}"))
+
+
+def exact_requirement(name: str, version: str, origin: Mapping[str, Any]) -> str:
+    """`origin` is pip's record of a URL, if it came from one. An index may have a stranger's package of that name."""
+    if not origin:
+        return f"{name}=={version}"
+    vcs, inner = origin.get("vcs_info"), origin.get("subdirectory")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    return f"{name} @ {url}" + (f"#subdirectory={inner}" if inner else "")
 
 
 def compiled_against(prefix: Path) -> dict[str, str]:

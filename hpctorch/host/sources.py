@@ -31,14 +31,26 @@ def names_in(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
     return git.working_files(folder) if git.head(folder) else _plain_files(folder, ours)
 
 
-def copy_entry(original: Path, copy: Path) -> None:
+def is_behind_a_link(root: Path, name: str) -> bool:
+    return any((root / parent).is_symlink() for parent in list(Path(name).parents)[:-1])
+
+
+def copy_entry(folder: Path, tree: Path, name: str) -> None:
+    """Never through a link, which may lead to the user's own files."""
+    original, copy = folder / name, tree / name
+    if is_behind_a_link(folder, name):
+        return  # git still lists what was in a folder that has become a link
+    for parent in reversed(list(Path(name).parents)[:-1]):
+        if (tree / parent).is_symlink() or (tree / parent).is_file():
+            (tree / parent).unlink()
     copy.parent.mkdir(parents=True, exist_ok=True)
+    if original.is_symlink() or copy.is_symlink() or not (original.is_dir() and copy.is_dir()):
+        files.remove(copy)
     if original.is_symlink():
-        files.point(copy, os.readlink(original))
+        copy.symlink_to(os.readlink(original))
     elif original.is_dir():
         copy.mkdir(exist_ok=True)
     else:
-        files.remove(copy)  # it may have been a link
         shutil.copyfile(original, copy)
         if os.access(original, os.X_OK):
             copy.chmod(copy.stat().st_mode | 0o111)
@@ -47,7 +59,7 @@ def copy_entry(original: Path, copy: Path) -> None:
 def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> None:
     tree.mkdir(parents=True)
     for name in names_in(git, folder, ours):
-        copy_entry(folder / name, tree / name)
+        copy_entry(folder, tree, name)
     if commit := git.head(folder):
         git.label(tree, commit)
 

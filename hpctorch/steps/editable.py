@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -31,17 +32,16 @@ class Follow(Fetch):
             inventory.unlink(missing_ok=True)
             files.remove(self.tree)
             record = {}
-        known, now = record.get("stamps", {}), {}
-        live = set(record.get("live", ()))
-        for name in sources.names_in(self.git, folder, self.ours):
-            original = folder / name
-            now[name] = [0, 0] if original.is_dir() else [original.lstat().st_size, original.lstat().st_mtime_ns]
-            if known.get(name) != now[name]:
-                sources.copy_entry(original, self.tree / name)
-                (live.add if _is_live(name, original) else live.discard)(name)
+        known, live = record.get("stamps", {}), set(record.get("live", ()))
+        now = {name: _stamp(folder / name) for name in sources.names_in(self.git, folder, self.ours)}
         for name in known.keys() - now.keys():
-            if not (self.tree / name).is_dir() and (self.tree / name).parent.is_dir():
-                files.remove(self.tree / name)
+            path = self.tree / name
+            if not sources.is_behind_a_link(self.tree, name) and (path.is_symlink() or path.is_file()):
+                path.unlink()
+        is_rewritten = self.build.site.gpu and self.build.site.gpu.kind == "rocm"  # hipify changes Python too
+        for name in (name for name in now if known.get(name) != now[name]):
+            sources.copy_entry(folder, self.tree, name)
+            (live.add if not is_rewritten and _is_live(name, folder / name) else live.discard)(name)
         if commit := self.git.head(folder):
             self.git.label(self.tree, commit)
         if is_new:
@@ -57,6 +57,11 @@ class Follow(Fetch):
         shared = {name: stamp for name, stamp in now.items() if name not in live and not name.endswith(IMPLEMENTATION)}
         found = checkout.read(self.package, self.tree, fingerprint(identity, compiled), commit)
         return asdict(replace(found, interface=fingerprint(identity, shared)))
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.lstat()
+    return [] if stat.S_ISDIR(status.st_mode) else [status.st_size, status.st_mtime_ns]
 
 
 def _is_live(name: str, original: Path) -> bool:

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from hpctorch.data import table
 from hpctorch.errors import BuildError
-from hpctorch.host import checkout, files, sources
+from hpctorch.host import checkout, files, prefixes, sources
 from hpctorch.host.executor import Executor
 from hpctorch.plan.build import fingerprint
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
@@ -140,9 +140,5 @@ def _name(requirement: str) -> str:
 
 def _exactly(item: Mapping[str, Any]) -> str:
     """A requirement for an item of pip's report."""
-    name, origin = item["metadata"]["name"], item["download_info"]
-    if not item["is_direct"]:
-        return f"{name}=={item['metadata']['version']}"
-    vcs, inner = origin.get("vcs_info"), origin.get("subdirectory")
-    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
-    return f"{name} @ {url}" + (f"#subdirectory={inner}" if inner else "")
+    origin = item["download_info"] if item["is_direct"] else {}
+    return prefixes.exact_requirement(item["metadata"]["name"], item["metadata"]["version"], origin)

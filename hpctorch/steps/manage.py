@@ -102,8 +102,7 @@ def clean(workspace: Workspace, build_id: str | None = None) -> str:
 
 def use(workspace: Workspace, build_id: str) -> str:
     _require_build(build_id, workspace.verified())
-    publish.use(workspace, build_id)
-    return f"build {build_id} is current"
+    return "\n".join(filter(None, [f"build {build_id} is current", publish.use(workspace, build_id)]))
 
 
 def _require_build(build_id: str, verified: list[str]) -> None:
@@ -126,4 +125,5 @@ def _remove_build(workspace: Workspace, build_id: str, verified: list[str]) -> s
     workspace.save()
     publish.refresh_index(workspace)
     files.remove(folder)
-    return f"removed build {build_id}"
+    advice = "" if workspace.current or len(verified) == 1 else "; none is current until `hpctorch use ID`"
+    return f"removed build {build_id}{advice}"

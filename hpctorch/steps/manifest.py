@@ -88,6 +88,8 @@ def _pinned_profile(build: Build) -> dict[str, Any]:
         tree.pop(key, None)
     if site.modules:
         tree["modules"] |= {"use": [*map(escape, site.modules.use)], "load": [*build.shell.modules]}
+    if site.setup:  # shell has many ways to hand over a secret
+        tree["setup"] = [HIDDEN if is_secret(line, line) else line for line in site.setup]
     if inputs := site.setup_inputs:
         tree["inputs"] = {name: escape(value) for name, value in inputs.items()}
     from_conda, from_pip = prefixes.pins(Path(build.plan.environment.prefix), without=build.plan.packages)
@@ -111,7 +113,7 @@ def _without_secrets(content: Any, secrets: Sequence[str], name: str = "") -> An
         return [_without_secrets(item, secrets) for item in content]
     if not isinstance(content, str):
         return content
-    if is_secret(name):
+    if is_secret(name) or is_secret("", content.replace("://", "")):
         return content if re.fullmatch(r"\$\{?\w+\}?", content) else HIDDEN
     for secret in secrets:
         content = content.replace(secret, HIDDEN)

@@ -33,12 +33,17 @@ def serve(build: Build, build_id: str) -> None:
             shutil.copy(build.layout.tools_environment / "bin/ninja", folder / "env/bin")  # extensions need it
         if audience := build.site.publish or workspace.audiences.get(build_id):
             _publish(build, folder, Audience.named(audience), from_setup)
-    use(workspace, build_id)
+    if caveat := use(workspace, build_id):
+        build.run.say(caveat)
 
 
-def use(workspace: Workspace, build_id: str) -> None:
+def use(workspace: Workspace, build_id: str) -> str:
+    """Returns what its owner should know."""
     workspace.make_current(build_id)
     refresh_index(workspace)
+    if workspace.audiences and build_id not in workspace.audiences:
+        return f"build {build_id} is not published: others cannot use `current`, and their default module stays"
+    return ""
 
 
 def refresh_index(workspace: Workspace) -> None:
@@ -86,8 +91,9 @@ def confirm(build: Build, from_setup: Changes | None = None, linked: Iterable[st
     problems += [
         f"run_env.{name} looks like a secret" for name, value in site.run_env.items() if is_secret(name, value)
     ]
+    problems += [f"{name} depends on $USER, and all would get yours" for name in runtime.personal(build)]
     if problems:
-        fix = "move those, or the workspace, to where they can be read; or keep it private with --set publish=null"
+        fix = "change those in the profile, or keep the build private with --set publish=null"
         lines = [f"{audience.name} could not use this build, or should not:", *(f"  {each}" for each in problems), fix]
         raise Diagnosed("\n".join(lines))
 
@@ -109,7 +115,8 @@ def _publish(build: Build, folder: Path, audience: Audience, from_setup: Changes
             files.write_text(path, cleaned)
 
     # A closed folder may have been all that kept the sources and the other builds private.
-    if not all(audience.can_enter(each) for each in (layout.root, layout.builds)):
+    is_closed = not all(audience.can_enter(each) for each in (layout.root, layout.builds))
+    if is_closed:
         shared = (layout.builds, layout.modulefiles, *(layout.builds / name for name in workspace.audiences))
         still_used = (layout.mpi, layout.images) if workspace.audiences else ()
         for path in {*layout.root.iterdir(), *layout.builds.iterdir()} - {*shared, *still_used}:
@@ -122,10 +129,11 @@ def _publish(build: Build, folder: Path, audience: Audience, from_setup: Changes
         ).admit(each)
     audience.admit(folder)
     for each in (layout.builds, layout.root):
-        access.let_pass(each)
+        access.protect(each, let_pass=is_closed)
     workspace.audiences[folder.name] = audience.name
     workspace.save()
-    build.run.say(f"published to {audience.name}")
+    recorded = sorted({*from_setup.prepended, *from_setup.appended, *from_setup.assigned})
+    build.run.say(f"published to {audience.name}" + (f", with setup's {', '.join(recorded)}" if recorded else ""))
 
 
 def _linked(folder: Path) -> Iterator[str]:

@@ -14,6 +14,7 @@ from hpctorch.site.expand import references
 from hpctorch.steps.context import Build
 from hpctorch.text import is_secret
 
+_WHO = ("USER", "LOGNAME")
 FOR_EXTENSIONS = ("CUDA_HOME", "ROCM_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
 
 
@@ -88,11 +89,21 @@ def _is_search_path(name: str) -> bool:
     return name == "MANPATH" or bool(shell.matching({name: ""}, "search_paths"))
 
 
-def _setup_effect(build: Build) -> Mapping[str, tuple[str | None, str | None]]:
+def personal(build: Build) -> list[str]:
+    """The variables that name the builder, such as a cache folder for each user."""
+    templates = build.request.profile.tree.get("run_env", {})
+    names = [name for name, template in templates.items() if set(references(template)) & set(_WHO)]
+    if build.site.setup:
+        own, other = _setup_effect(build), _setup_effect(build, dict.fromkeys(_WHO, "someone-else"))
+        names += [name for name, (_, value) in other.items() if name in own and "someone-else" in (value or "")]
+    return names
+
+
+def _setup_effect(build: Build, more: Mapping[str, str] | None = None) -> Mapping[str, tuple[str | None, str | None]]:
     """From a bare shell if the lines allow it, since the builder's may already hold what they set."""
-    named = {"HOME", "USER", "MODULESHOME", "MODULEPATH", *references("\n".join(build.site.setup))}
+    named = {"HOME", "MODULESHOME", "MODULEPATH", *_WHO, *references("\n".join(build.site.setup))}
     bare = {name: value for name, value in build.caller.items() if name in named and not _is_search_path(name)}
     try:
-        return shell.enter(build.site, {**bare, "PATH": os.defpath}).from_setup
+        return shell.enter(build.site, {**bare, "PATH": os.defpath, **(more or {})}).from_setup
     except BuildError:
         return build.shell.from_setup

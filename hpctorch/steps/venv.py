@@ -38,6 +38,6 @@ def create(build: Path, folder: Path) -> str:
     files.write_text(folder / PINS, "\n".join([reason, *pins, ""]))
     files.write_text(folder / "pip.conf", f"[install]\nconstraint = {folder / PINS}\n")
     activate = folder / "bin/activate"
-    first = f'[ "${{HPCTORCH_BUILD-}}" = {quote(str(build))} ] || . {quote(str(build / "activate.sh"))} || return\n'
+    first = f". {quote(str(build / 'activate.sh'))} || return\n"
     files.write_text(activate, f"# The build that this environment stands on.\n{first}\n{activate.read_text()}")
     return f"made {folder} on build {manifest['id']}\nuse it with: . {activate}"

@@ -40,8 +40,9 @@ def _work(context: Build) -> str:
     loop.run_steps(context, [step for step in steps if step.downloads])
     if finished := loop.finished_build(context):
         if finished == workspace.current:
+            was_served = publish.is_served(context, finished)
             publish.serve(context, finished)
-            return nothing_to_do(context)
+            return nothing_to_do(context) if was_served or not context.site.publish else _published(context)
         if request.until != "verify":
             return f"nothing to do: build {finished} was verified earlier"
         publish.serve(context, finished)
@@ -63,6 +64,10 @@ def _work(context: Build) -> str:
         workspace.aliases[request.prepared] = context.plan.id
         workspace.save()
     return f"build {context.plan.id} is verified and current\n{_how_to_use(context)}"
+
+
+def _published(context: Build) -> str:
+    return f"build {context.workspace.current} is published, with nothing to compile\n{_how_to_use(context)}"
 
 
 def nothing_to_do(context: Build) -> str:

@@ -22,7 +22,12 @@ class Workspace:
         self.read()
 
     def read(self) -> None:
-        record = files.read_record(self.layout.record)
+        try:
+            record = files.read_record(self.layout.record)
+        except PermissionError:
+            raise UsageError(
+                f"{self.layout.root} is someone else's workspace; `module avail` lists its builds"
+            ) from None
         self.site: str = record.get("site", "")
         self.store: str = record.get("store", "")  # where its wheels were last kept
         self.steps: dict[str, dict[str, Any]] = record.get("steps", {})
