@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import functools
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hpctorch.ahead import overloads, preprocessed
 from hpctorch.ahead.board import Board, Work
@@ -52,6 +54,11 @@ class Result:
     def of(cls, ran: Measured, manner: str = "") -> Result:
         said = any(sign.encode() in ran.output for sign in table("compile")["killed"])
         return cls(ran.code, ran.seconds, ran.peak_memory, ran.code in (-9, 137) or bool(ran.code and said), manner)
+
+
+@functools.lru_cache(maxsize=3)
+def _contents(header: Path) -> Any:
+    return Board(header.parent).read("contents")
 
 
 class Worker:
@@ -110,7 +117,7 @@ class Worker:
 
     def _objection(self, command: Command, whole: Unit, header: Path) -> str:
         """Preprocesses the file as it would be compiled, and compares that with the plain way."""
-        digest, order, names = Board(header.parent).read("contents")
+        digest, order, names = _contents(header)
         texts: dict[int, bytes] = {}
         output = self._preprocess(command, "-fpch-preprocess", "-include", header, command.source)
         rest = preprocessed.read(output, texts)

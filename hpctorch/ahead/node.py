@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import shutil
@@ -67,6 +68,7 @@ class Node:
         os.makedirs(parent, 0o700, exist_ok=True)
         tmp = Path(tempfile.mkdtemp(prefix="ahead-", dir=parent))
         _worker = jobs.Worker(self.work, self.board, self.executor, tmp)
+        gc.set_threshold(100_000)  # the workers make many tuples and no cycles
         try:
             with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
                 yield pool, tmp

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from hpctorch.ahead.names import Call, Function, Names, Namespace, names_in
@@ -54,27 +54,29 @@ class _Comparison:
         self.opened = {(each.place, each.namespace) for found in names.values() for each in found.opened}
         self.openings = [(each, key) for key, found in names.items() for each in found.opened if not each.is_local]
 
-    def _seen_in_one_order(self, declared: Iterable[tuple[T, int]], user: int) -> set[T]:
+    def _seen_in_one_order(self, declared: Sequence[tuple[T, int]], user: int) -> set[T]:
         """From where the header's code starts, or from where it ends."""
         differing: set[T] = set()
-        for end in (0, 1):
-            first, second = (
-                {each for each, header in declared if header == user or spans[header][1] < spans[user][end]}
-                for spans in self.orders
-            )
-            differing |= first ^ second
+        before, after = self.orders
+        for there, here in {(before[user][end], after[user][end]) for end in (0, 1)}:
+            if any((before[header][1] < there) != (after[header][1] < here) for _, header in declared):
+                first, second = (
+                    {each for each, header in declared if header == user or spans[header][1] < place}
+                    for spans, place in ((before, there), (after, here))
+                )
+                differing |= first ^ second
         return differing
 
     def calls(self, key: int) -> Iterator[bytes]:
         caller = self.names[key]
-        openings = self._seen_in_one_order(self.openings, key) if caller.calls else ()
-        for call in caller.calls:
-            candidates = self.functions.get(call.name, ())
-            if len(candidates) < 2:
-                continue  # with one declaration, a call that compiles in both orders means the same in both
+        # With one declaration, a call that compiles in both orders means the same in both.
+        calls = [call for call in caller.calls if len(self.functions.get(call.name, ())) > 1]
+        openings = self._seen_in_one_order(self.openings, key) if calls else ()
+        for call in calls:
+            candidates = self.functions[call.name]
             places = call.qualifier[-1:] or (b"", *call.namespace)
             opened = {each.namespace for each in openings if each.place in places}
-            if any(opened.intersection(function.namespace[-1:]) for function, _ in candidates) or any(
+            if (opened and any(opened.intersection(function.namespace[-1:]) for function, _ in candidates)) or any(
                 self._could_mean(call, function, caller) for function in self._seen_in_one_order(candidates, key)
             ):
                 yield call.name

@@ -76,6 +76,7 @@ def run(lab, scratch):
     with timed() as plain:
         through_ninja(lab, scratch / "plain", sample, {**env, "CCACHE_DISABLE": "1"})
     ours = sum(parts.values())
+    note(f"{ours:.0f} s against {plain.cpu:.0f} s; comparing the objects")
     details = [
         f"{len(whole.sets)} sets; " + "; ".join(f"{name} {seconds:.0f} s" for name, seconds in parts.items()),
         *(
