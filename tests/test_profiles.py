@@ -190,7 +190,7 @@ def test_profiles_pass_in_an_editor_and_dry_run_anywhere(user, path):
         jsonschema.validate(tree, SCHEMA)
     plan = user.hpctorch("build", "--site", path, "--dry-run", env={"PATH": "", "MODULESHOME": ""}).stdout
     assert "USE_MPI=1" in plan
-    assert ("#SBATCH --partition" in plan) == (path.stem not in ("local", "manylinux-hpcx"))
+    assert ("#SBATCH --time" in plan) == (path.stem not in ("local", "manylinux-hpcx"))
     assert list(user.folder.rglob("*")) == [user.home]
 
 
