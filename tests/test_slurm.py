@@ -3,11 +3,14 @@
 import json
 import shlex
 import signal
+from types import SimpleNamespace
 
 import pytest
 from support import HPCTORCH, User, is_running, miniature, wait_for, write
 
-from hpctorch.steps.requeue import MAX_REQUEUES
+from hpctorch.steps.requeue import MAX_REQUEUES, Requeuer
+from hpctorch.steps.run import Run
+from hpctorch.steps.workspace import Workspace
 
 AWKWARD = "a \"b\" 'c' #d \\e $$f %j `g`"
 
@@ -114,6 +117,26 @@ def test_requeues_are_bounded(user, gate):
     wait_for(lambda: "requeues are the most" in user.hpctorch("logs").stdout)
     assert job_field(user, job, "%T") == "RUNNING"
     user.hpctorch("cancel")
+
+
+def test_files_compiled_ahead_are_progress_whatever_ninja_has_left(tmp_path, monkeypatch):
+    """Slurm's answer is a stand-in here."""
+    monkeypatch.setattr("hpctorch.host.slurm.requeue", lambda job: SimpleNamespace(ok=True))
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+    workspace = Workspace(tmp_path)
+    workspace.layout.logs.mkdir()
+
+    def requeues_after(*counts):
+        run = Run(workspace.layout, "run")
+        for count in counts:
+            run.show("compile torch", *count)
+        Requeuer(workspace, run, "1")._on_warning(signal.SIGUSR1, None)
+        return run.outcome.requeues
+
+    assert requeues_after((950, 1000, 0.9)) == 1
+    assert requeues_after((50, 50, 1.0), (100, 2000)) == 2
+    assert requeues_after((100, 1900)) == 3
+    assert requeues_after((10, 1810)) == 3
 
 
 def test_a_node_without_a_network_needs_the_login_node_first(user):

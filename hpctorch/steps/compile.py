@@ -88,5 +88,6 @@ class Compile(Step):
             self.build.run.show(self.name, int(found[1]), int(found[2]), float(found[3] or 0) / 100)
         elif NOTICE in line:
             self.build.run.say(line.partition(NOTICE)[2])
+            self.build.run.show(self.name)  # the last count was of another phase
         elif any(sign in line for sign in table("compile")["killed"]):
             self.saw_a_kill = True

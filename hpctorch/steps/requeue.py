@@ -28,10 +28,11 @@ class Requeuer:
     def _on_warning(self, number: int, frame: FrameType | None) -> None:
         run, outcome = self.run, self.run.outcome
         progress = outcome.progress
-        files_left = progress.total - progress.done if progress and progress.done else None
+        # Files that are compiled ahead are counted apart from Ninja's, so the two remainders cannot be compared.
+        files_left = progress.total - progress.done if progress and progress.done and not run.has_compiled else None
         # Ninja repeats a few rules on every run, so only a shorter remainder counts.
         is_closer = files_left is not None and (outcome.files_left is None or files_left < outcome.files_left)
-        if not is_closer and self._finished().items() <= self.finished_before.items():
+        if not (is_closer or run.has_compiled) and self._finished().items() <= self.finished_before.items():
             run.say("the time limit is near and this run has made no progress, so it is not requeued; raise slurm.time")
         elif outcome.requeues >= MAX_REQUEUES:
             run.say(f"the time limit is near, and {MAX_REQUEUES} requeues are the most; the same command resumes")
