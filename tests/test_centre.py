@@ -197,7 +197,11 @@ def test_the_manifest_makes_the_same_build_again_or_says_what_is_gone(admin):
     (admin.home / "fix.patch").unlink()
     again = [HPCTORCH, "build", "--from-manifest", admin.first / "manifest.json"]
     again += ["--set", "torch.env.INDEX=https://me:pw1234@x.invalid/"]
-    assert admin.first.name in admin.run(*again).stdout
+    assert "compile" not in admin.run(*again).stderr
+    remade = json.loads((admin.current / "manifest.json").read_text())
+    for name, package in recorded["packages"].items():
+        assert remade["packages"][name]["fingerprint"] == package["fingerprint"]
+    assert (remade["modules"], remade["environment"]) == (recorded["modules"], recorded["environment"])
 
     write(admin.home / "sources/torch/later.txt", "")
     commit(admin.home / "sources/torch")
