@@ -15,6 +15,7 @@ from support import run, tool, wait_for, write
 from hpctorch.ahead import commands
 from hpctorch.ahead.board import Settings
 from hpctorch.ahead.engine import Engine
+from hpctorch.ahead.names import names_in
 from hpctorch.ahead.schedule import Job, Queue
 from hpctorch.data import table
 from hpctorch.host import files
@@ -180,6 +181,18 @@ def test_a_header_means_the_same_when_others_move_ahead_of_it(tmp_path, trap):
     project.ahead()
     assert set(NEIGHBOURS) <= project.precompiled
     assert project.finish()["victim"] == "1"
+
+
+def test_a_default_argument_makes_neither_a_call_of_a_member_nor_a_variable_of_a_parameter():
+    parameters = ", ".join(f"const Tensor& argument{number}" for number in range(30))
+    found = names_in(
+        f"""
+        struct Frame {{ Frame(int depth = deepest()) : state(depth), stack(depth) {{}} }};
+        void attend({parameters}, double scale = 1);
+        int limit = least(1), most = twice(limit);""".encode()
+    )
+    assert {call.name for call in found.calls} == {b"deepest", b"least", b"twice"}
+    assert b"scale" not in dict(found.objects)
 
 
 def test_a_hit_in_ccache_is_not_remembered_as_what_a_file_needs(tmp_path):

@@ -25,6 +25,7 @@ _NOT_FUNCTIONS = re.compile(
 _PARAMETER_NAME = re.compile(
     rb"(?:(?<=[&*>\w])\s+|(?<=[&*]))(?!(?:int|long|char|short|double)\b)\w+\s*(?:=[^,]*)?(?=,|$)"
 )
+_PARENTHESES = re.compile(rb"\((?:[^()]|\([^()]*\))*\)")
 _CLASS, _BODY = b"<class>", b"<body>"
 
 Namespace = tuple[bytes, ...]
@@ -70,13 +71,15 @@ def _namespace(scopes: list[bytes]) -> Namespace:
 
 
 def _statement_before(code: bytes, place: int) -> bytes:
-    recent = code[max(0, place - 300) : place]
-    return recent[max(map(recent.rfind, (b";", b"{", b"}"))) + 1 :].strip()
+    start = 0
+    for end in (b";", b"{", b"}"):
+        start = code.rfind(end, start, place) + 1 or start
+    return code[start:place].strip()
 
 
 def _is_expression(before: bytes) -> bool:
     """Outside a function, as against a declaration."""
-    is_initialiser = b"=" in before and b"template" not in before and b"operator" not in before
+    is_initialiser = b"=" in _PARENTHESES.sub(b"", before) and b"template" not in before and b"operator" not in before
     return bool(before) and (is_initialiser or before[-1:] in b"=(+-/?!|<")
 
 

@@ -28,7 +28,7 @@ def names_of(unit: Unit, texts: Mapping[int, bytes]) -> dict[int, Names]:
             names[header.key] = found._replace(calls=frozenset(), types=frozenset(), words=frozenset())
         elif exempt := settled.get("/".join(header.path.split("/")[-3:])):
             calls = frozenset(call for call in found.calls if call.name.decode() not in exempt)
-            names[header.key] = found._replace(calls=calls)
+            names[header.key] = found._replace(calls=calls, words=found.words - set(map(str.encode, exempt)))
     return names
 
 

@@ -43,7 +43,7 @@ scan_memory: 0.2
 # glibc declares these in either of two headers, in other words and with the same meaning.
 varies_with_order: 'typedef (long int|__intptr_t) intptr_t;|extern __FILE \*open_wmemstream[^;]*;'
 
-# Calls that mean the same whatever other overloads a header sees, as their argument is an exact match. Read in 2.6.
+# Names that mean the same whatever else a header sees. For a call, its argument is an exact match. Read in 2.6.
 settled_names:
   ATen/core/jit_type.h: [toString]  # of a Type, declared just above
   ATen/core/List_inl.h: [toString]  # of a Type, which it declares itself
@@ -51,3 +51,4 @@ settled_names:
   ATen/core/ivalue_inl.h: [toTypedList, toTypedDict]  # one function each, declared twice under different aliases
   c10/util/llvmMathExtras.h: [log2]  # of a double
   c10/util/complex_math.h: [log]  # of its own complex type
+  c10/util/intrusive_ptr.h: [size_t]  # pybind11's is an alias of the standard one
