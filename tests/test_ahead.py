@@ -315,6 +315,13 @@ def test_a_command_keeps_its_quoting_and_only_its_outputs_move(tmp_path):
     assert not commands.parse(f"{line} && rm x", "/cached")
 
 
+def test_the_command_of_a_torch_extension_is_understood():
+    line = "/cached/mpicxx -MMD -MF /b/nms.o.d -O2 -c -c /s/nms.cpp -o /b/nms.o -std=c++17"
+    command = commands.parse(line, "/cached")
+    assert (command.source, command.shared) == ("/s/nms.cpp", "/cached/mpicxx -O2 -std=c++17")
+    assert command.writing("/b/nms.o", "/b/nms.o.d") == line
+
+
 def started(queue):
     return list(iter(queue.take, None))
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx")
 _WORD = r"""(?:[^\s'"\\]|'[^']*'|"(?:\\.|[^"\\])*"|\\.)+"""
-_PER_FILE = re.compile(rf" -(c|o|MF|MT) ({_WORD})| -MM?D(?= )")
+# torch.utils.cpp_extension gives -c twice, once without a file.
+_PER_FILE = re.compile(rf" -(c|o|MF|MT) (?!-)({_WORD})| -(?:MM?D|c)(?= )")
 
 
 @dataclass(frozen=True)
