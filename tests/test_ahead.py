@@ -16,7 +16,7 @@ from hpctorch.ahead import commands
 from hpctorch.ahead.board import Settings
 from hpctorch.ahead.engine import Engine
 from hpctorch.ahead.names import names_in
-from hpctorch.ahead.schedule import Job, Queue
+from hpctorch.ahead.schedule import Job, Queue, room
 from hpctorch.data import table
 from hpctorch.host import files
 from hpctorch.host.executor import Executor
@@ -324,6 +324,13 @@ def test_the_command_of_a_torch_extension_is_understood():
 
 def started(queue):
     return list(iter(queue.take, None))
+
+
+@pytest.mark.parametrize(("jobs", "gigabytes", "slots"), [(128, 128, 128), (16, 3, 3), (2, 2, 2), (4, 1, 1)])
+def test_the_workers_own_memory_is_set_aside(jobs, gigabytes, slots):
+    granted, left = room(jobs, gigabytes * GB)
+    assert granted == slots
+    assert gigabytes * GB / 2 <= left <= (gigabytes - 0.2 * slots) * GB
 
 
 def test_a_few_large_files_do_not_idle_a_node():

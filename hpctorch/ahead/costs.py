@@ -24,4 +24,5 @@ def expected(command: Command, outline: Outline, measured: Mapping[str, Sequence
     row = next(row for row in known["files"] if any(fnmatchcase(command.source, path) for path in row["paths"]))
     rates = known["seconds_per_megabyte"]
     text = outline.own_size * rates["own"] + outline.header_size * rates["headers"]
-    return Cost(row["seconds"] + text / 2**20, int(row["memory"] * 2**30))
+    memory = max(row["memory"] * 2**30, outline.header_size * known["memory_over_headers"])
+    return Cost(row["seconds"] + text / 2**20, int(memory))

@@ -13,7 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpctorch.ahead import jobs
+from hpctorch.ahead import jobs, schedule
 from hpctorch.ahead.board import NOTICE, Board, Work
 from hpctorch.ahead.costs import Cost
 from hpctorch.ahead.schedule import Job, Queue
@@ -44,14 +44,12 @@ class Node:
         self.rank = rank
         self.say = say
         granted = allowance(executor.env)
-        self.slots = self.work.settings.most_jobs or granted.cpus
-        self.memory = granted.memory
+        self.slots, self.memory = schedule.room(self.work.settings.most_jobs or granted.cpus, granted.memory)
 
     def scan(self) -> None:
         count = len(self.work.commands)
         start = count * self.rank // (len(self.work.settings.helpers) + 1)
-        workers = max(1, min(self.slots, count, self.memory // int(table("compile")["scan_memory"] * 2**30)))
-        with self._pool(workers) as (pool, _):
+        with self._pool(min(self.slots, count)) as (pool, _):
             list(pool.map(_scan, [*range(start, count), *range(start)]))
 
     def compile(self, on_result: Callable[[int, jobs.Result], None]) -> None:

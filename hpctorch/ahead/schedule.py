@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from hpctorch.data import table
+
 # After its first kill a job gets twice the room, then twice again, then the node.
 DOUBLINGS = 2
+
+
+def room(most_jobs: int, memory: int) -> tuple[int, int]:
+    """A node's slots, and the memory that is left for compilers once each slot has its worker."""
+    needs = {name: int(gigabytes * 2**30) for name, gigabytes in table("compile")["overhead"].items()}
+    slots = max(1, min(most_jobs, (memory - needs["build"]) // needs["least_for_a_slot"]))
+    return slots, max(memory // 2, memory - needs["build"] - slots * needs["worker"])
 
 
 @dataclass(eq=False)

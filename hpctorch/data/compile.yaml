@@ -17,6 +17,12 @@ files:
 # Added for each MB of a source's own preprocessed text, and of its headers'. Fitted to the lab's files.
 seconds_per_megabyte: {own: 20, headers: 1}
 
+# A file with many headers needs at least this many times their preprocessed size. Nine in ten of the lab's need less.
+memory_over_headers: 150
+
+# In GB, as measured in the lab: pip and setup.py, which may import torch, and the process that checks a slot's files.
+overhead: {build: 0.5, worker: 0.2, least_for_a_slot: 0.7}
+
 # Room above a measured peak, since a file may have grown.
 margin: 1.2
 
@@ -37,8 +43,6 @@ killed:
   - terminated with signal 9  # collect2
   - out of memory allocating
   - virtual memory exhausted
-
-scan_memory: 0.2
 
 # glibc declares these in either of two headers, in other words and with the same meaning.
 varies_with_order: 'typedef (long int|__intptr_t) intptr_t;|extern __FILE \*open_wmemstream[^;]*;'

@@ -51,9 +51,7 @@ def _work(context: Build) -> str:
     loop.run_steps(context, [step for step in steps if step.stage == "check"])
     rest = [step for step in steps if step.stage not in loop.ON_LOGIN_NODE]
     if context.submits and (needed := loop.still_to_do(rest)):
-        versions = " and ".join(
-            f"{package.name} {package.version}".strip() for package in context.plan.packages.values()
-        )
+        versions = ", ".join(f"{package.name} {package.version}".strip() for package in context.plan.packages.values())
         asked = " ".join(batch.arguments(context.site.slurm or {}))
         context.run.say(f"{versions}; the job will: {', '.join(needed)}\nrequesting: {asked or 'the defaults'}")
         return ""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cold
 import explain
+import levers
 import nodes
 import rebuilds
 import simulate
@@ -16,6 +17,7 @@ CASES = {
     "cold": (cold.run, "Cold compile at `-O3`", "1.5x less CPU time"),
     "nodes": (nodes.run, "`--nodes 2`", "1.7x one node"),
     "simulate": (simulate.run, "Nodes of 128 cores, simulated", ""),
+    "levers": (levers.run, "Other levers", ""),
     "store": (rebuilds.second_workspace, "A second workspace, from the store", "90 s"),
     "nothing": (rebuilds.nothing_to_do, "Nothing to do", "1 s"),
     "explain": (explain.run, "`explain` on a 1 GB log", ""),

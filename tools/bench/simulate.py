@@ -5,7 +5,7 @@ import itertools
 
 from hpctorch.ahead.costs import Cost
 from hpctorch.ahead.engine import share_out
-from hpctorch.ahead.schedule import Job, Queue
+from hpctorch.ahead.schedule import Job, Queue, room
 from hpctorch.host import files
 
 CORES, MEMORY = 128, 512 * 2**30
@@ -15,7 +15,7 @@ READING, PRECOMPILING = 0.45, 12
 
 def makespan(costs, nodes):
     owners = share_out(costs, [], nodes)
-    queues = [Queue(CORES, MEMORY) for _ in range(nodes)]
+    queues = [Queue(*room(CORES, MEMORY)) for _ in range(nodes)]
     for rank, queue in enumerate(queues):
         queue.add(*(Job(file, *cost, is_foreign=owners[file] != rank) for file, cost in costs.items()))
     now, ends, claimed, order = 0.0, [], set(), itertools.count()
