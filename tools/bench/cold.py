@@ -40,6 +40,22 @@ def timing_headers(record):
     return precompile
 
 
+def compare(lab, scratch, sample, env):
+    """What the optimiser may have done is told from the rest by comparing again without it, with the lab's objects."""
+    counts, differing = objects.compare(
+        {file: (scratch / f"plain/{file}.o", scratch / f"ahead/{file}.o") for file in sample}
+    )
+    every = lab.commands()
+    again = {file: every[file] for file in differing}
+    through_ninja(lab, scratch / "unoptimised", again, {**env, "CCACHE_DISABLE": "1"})
+    recounts, remaining = objects.compare(
+        {file: (scratch / f"unoptimised/{file}.o", lab.build_folder / each.output) for file, each in again.items()}
+    )
+    yield f"at -O3: {counts}"
+    yield f"again at -O0, {', '.join(os.path.basename(each.source) for each in again.values())}: {recounts}"
+    yield from (f"to explain in {every[file].source}: {line}" for file, lines in remaining.items() for line in lines)
+
+
 def run(lab, scratch):
     every = [with_flags(with_flags(each, DEBUG, RELEASE), "-O0 -w", "-O3") for each in lab.commands()]
     every = [with_flags(each, "-O0", "-O3") for each in every]
@@ -83,6 +99,6 @@ def run(lab, scratch):
             f"{count} files: {manner or 'in no set'}"
             for manner, count in Counter(r.manner for r in results.values()).items()
         ),
-        *objects.compare(scratch / "plain", scratch / "ahead", {file: each.source for file, each in sample.items()}),
+        *compare(lab, scratch, sample, env),
     ]
     return f"{plain.cpu / ours:.2f}x less CPU time: {ours:.0f} s against {plain.cpu:.0f} s", details

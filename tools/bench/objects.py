@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from pathlib import Path
 
 from common import output
 from elftools.elf.elffile import ELFFile
@@ -103,10 +102,10 @@ def verdicts(plain, ahead):
             yield "other outside symbols", (name, sorted(plain.reached(name) ^ ahead.reached(name))[:3])
 
 
-def compare(plain, ahead, sources):
-    counts, remaining = Counter(), []
-    for file, source in sources.items():
-        paths = [folder / f"{file}.o" for folder in (plain, ahead)]
+def compare(pairs):
+    """Of each file, its plain object and ours. Returns the counts, and by file what order and inlining leave open."""
+    counts, remaining = Counter(), defaultdict(list)
+    for file, paths in pairs.items():
         if paths[0].read_bytes() == paths[1].read_bytes():
             counts["objects byte for byte alike"] += 1
             continue
@@ -114,5 +113,5 @@ def compare(plain, ahead, sources):
         for verdict, subject in verdicts(*map(Object, paths)):
             counts[verdict] += 1
             if verdict.startswith("other"):
-                remaining.append(f"to explain in {Path(source).name}: {verdict}: {subject}")
-    return [*(f"{count} {verdict}" for verdict, count in counts.items()), *remaining]
+                remaining[file].append(f"{verdict}: {subject}")
+    return "; ".join(f"{count} {verdict}" for verdict, count in counts.items()), remaining
