@@ -5,6 +5,7 @@ Each check leaves a file before it starts and overwrites it at the end, so that 
 
 from __future__ import annotations
 
+import atexit
 import glob
 import json
 import os
@@ -13,6 +14,8 @@ import traceback
 from typing import Any, Callable
 
 RANKS = 2
+# torch's MPI thread aborts the process if it frees a tensor while Python exits. So these outlive that thread.
+REDUCED: list[Any] = []
 
 
 class NotChecked(Exception):
@@ -86,14 +89,23 @@ def all_reduce(device: str, size: int) -> None:
     world = dist.get_world_size()
     require(world == size, f"the world has {world} rank(s), not {size}: mpi.launcher does not belong to this MPI")
     value = torch.tensor([dist.get_rank() + 1.0], device=device)
+    REDUCED.append(value)
     dist.all_reduce(value)
     require(value.tolist() == [size * (size + 1) / 2], f"the sum over {size} ranks is {value.tolist()}")
+
+
+def leave_group() -> None:
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def check_mpi(expected: dict[str, Any]) -> str:
     import torch.distributed as dist
 
     dist.init_process_group("mpi")
+    atexit.register(leave_group)
     all_reduce("cpu", RANKS)
     return f"all-reduce on {RANKS} ranks"
 

@@ -1,7 +1,10 @@
 """Compares two compiles of the same files, function by function and relocation by relocation."""
 
+import bisect
 import re
+import tempfile
 from collections import Counter, defaultdict
+from pathlib import Path
 
 from common import output
 from elftools.elf.elffile import ELFFile
@@ -9,6 +12,14 @@ from elftools.elf.elffile import ELFFile
 # The optimiser numbers its copies of a function, and the compiler its labels, in the order that it meets them.
 NUMBERED = re.compile(r"(\.(isra|constprop|part|cold|localalias)(\.\d+)?)+$|(?<=\w)\.\d+$")
 PADDING = re.compile(r"(data16 |cs )*(nop|xchg\s+%ax,%ax)")
+
+
+def in_one_section(path, folder):
+    """objdump takes minutes over an object with a section for each inline function."""
+    script, merged = Path(folder, "script"), Path(folder, "merged.o")
+    script.write_text("SECTIONS { .text : { *(.text .text.*) } }")
+    output("ld", "--relocatable", "--force-group-allocation", "--script", script, path, "--output", merged)
+    return merged
 
 
 class Object:
@@ -28,12 +39,12 @@ class Object:
             }
         self.needs = {name for name, entry in symbols if name and entry.st_shndx == "SHN_UNDEF"}
         self.exports = {name for name, entry in symbols if entry.st_info.bind == "STB_GLOBAL"} - self.needs
-        self.places = defaultdict(list)  # by section: each symbol's start, end and name
-        for name, entry in symbols:
+        self.places = defaultdict(dict)  # by section and start: a symbol's end and name, the first among aliases
+        for name, entry in sorted(symbols, key=lambda symbol: symbol[0]):
             if isinstance(entry.st_shndx, int) and entry.st_info.type in ("STT_FUNC", "STT_OBJECT"):
-                self.places[sections[entry.st_shndx].name].append(
-                    (entry.st_value, entry.st_value + entry.st_size, name)
-                )
+                places = self.places[sections[entry.st_shndx].name]
+                places.setdefault(entry.st_value, (entry.st_value + entry.st_size, name))
+        self.starts = sorted(self.places[".text"])
         self.code, self.calls, self.tables = defaultdict(list), defaultdict(set), defaultdict(list)
         self._read_code(path)
         self._read_tables(path)
@@ -41,10 +52,11 @@ class Object:
     def _named(self, target, shift=0):
         """A relocation's target, with a place in a section turned into the symbol that is there."""
         base, offset = re.fullmatch(r"(.*?)([+-]0x\w+)?", target).groups()
-        if base.startswith("."):
-            place = int(offset or "0", 16) + shift
-            there = (name for start, end, name in self.places[base] if start <= place < end)
-            base = min(there, default="local") if base.startswith(".text") else "local"
+        if base == ".text":
+            start = self.starts[bisect.bisect(self.starts, int(offset or "0", 16) + shift) - 1]
+            base = self.places[base][start][1]
+        elif base.startswith("."):
+            base = "local"
         return NUMBERED.sub("", base)
 
     def _read_code(self, path):
@@ -70,7 +82,7 @@ class Object:
                 section = found[1]
             elif (found := re.fullmatch(r"(\w+) R_\w+\s+(.*)", line)) and section.startswith(".data"):
                 offset = int(found[1], 16)
-                for start, end, name in self.places[section]:
+                for start, (end, name) in self.places[section].items():
                     if start <= offset < end:
                         self.tables[NUMBERED.sub("", name)].append((offset - start, self._named(found[2])))
 
@@ -110,7 +122,9 @@ def compare(pairs):
             counts["objects byte for byte alike"] += 1
             continue
         counts["objects compared further"] += 1
-        for verdict, subject in verdicts(*map(Object, paths)):
+        with tempfile.TemporaryDirectory() as folder:
+            plain, ahead = (Object(in_one_section(path, folder)) for path in paths)
+        for verdict, subject in verdicts(plain, ahead):
             counts[verdict] += 1
             if verdict.startswith("other"):
                 remaining[file].append(f"{verdict}: {subject}")
