@@ -15,9 +15,7 @@ from support import run, tool, wait_for, write
 from hpctorch.ahead import commands
 from hpctorch.ahead.board import Settings
 from hpctorch.ahead.engine import Engine
-from hpctorch.ahead.names import names_in
-from hpctorch.ahead.schedule import Job, Queue, room
-from hpctorch.data import table
+from hpctorch.ahead.schedule import Job, Queue
 from hpctorch.host import files
 from hpctorch.host.executor import Executor
 
@@ -29,12 +27,11 @@ ORDINARY = '#include "common.h"\nint NAME() { return common1(); }\n'
 class Project:
     """Each source defines the function of its name, and the program prints what they return."""
 
-    def __init__(self, folder, sources, compiler="g++", **headers):
+    def __init__(self, folder, sources, compiler="g++"):
         self.folder, self.tools = folder, tool("ahead", "ninja", "ccache") / "bin"
         self.env = {**os.environ, "CCACHE_DIR": str(folder / "ccache"), "TMPDIR": str(folder / "tmp dir")}
         self.sources = {**dict.fromkeys(("one", "two", "three", "four"), ORDINARY), **sources}
-        for name, text in {"common": COMMON, **headers}.items():
-            self.edit(f"{name}.h", text)
+        self.edit("common.h", COMMON)
         for name, text in self.sources.items():
             self.edit(f"{name}.cpp", text.replace("NAME", name))
         calls = "".join(f'int {name}(); printf("{name}=%d\\n", {name}());' for name in self.sources)
@@ -68,27 +65,13 @@ class Project:
         assert "cache_miss\t0" in run(self.tools / "ccache", "--print-stats", env=self.env).stdout.splitlines()
         return self._answers("program")
 
-    def by_hand(self, *options):
-        run("g++", *options, *(f"{name}.cpp" for name in [*self.sources, "main"]), "-o", "by-hand", cwd=self.folder)
-        return self._answers("by-hand")
-
     def _answers(self, program):
         return dict(line.split("=") for line in run(self.folder / program).stdout.split())
 
-    @property
-    def precompiled(self):
-        return set(re.findall(r"(\w+)\.cpp \(precompiled headers\)", "\n".join(self.said)))
 
-
-@pytest.fixture(autouse=True)
-def small_sets_pay(monkeypatch):
-    monkeypatch.setitem(table("compile")["precompiled"], "least_gain", 1000)
-
-
-def test_ninja_finds_every_object_and_later_sees_an_edit_to_a_precompiled_header(tmp_path):
+def test_ninja_finds_every_object_and_later_sees_an_edit_to_a_header(tmp_path):
     project = Project(tmp_path, {})
     assert project.ahead()
-    assert project.precompiled == {"one", "two", "three", "four"}
     assert project.finish()["one"] == "1"
     assert "no work to do" in run(project.tools / "ninja", cwd=tmp_path).stdout
     assert not os.listdir(project.env["TMPDIR"])
@@ -105,150 +88,22 @@ def test_ninja_finds_every_object_and_later_sees_an_edit_to_a_precompiled_header
     assert project.finish()["two"] == "2"
 
 
-def test_files_keep_their_private_names(tmp_path):
-    """As torch/csrc/dynamo/init.cpp must not take the _module of guards.cpp."""
-    guards = (
-        '#include "common.h"\nnamespace dynamo { static int _module = 1; }\nint guards() { return dynamo::_module; }\n'
-    )
-    init = '#include "common.h"\nstatic int _module = 2;\nnamespace dynamo { int get() { return _module; } }\n'
-    project = Project(tmp_path, {"guards": guards, "init": init + "int init() { return dynamo::get(); }\n"})
+def test_its_objects_are_the_compilers_own(tmp_path):
+    project = Project(tmp_path, {})
     project.ahead()
-    assert {"guards", "init"} <= project.precompiled
-    assert project.finish()["init"] == "2"
-
-    project.edit("init.cpp", '#include "guards.cpp"\n' + (tmp_path / "init.cpp").read_text())
-    del project.sources["guards"]
-    assert project.by_hand()["init"] == "1", "joining the files was meant to go wrong"
-
-
-BETTER = COMMON.replace("common", "better") + "inline int pick(int) { return 2; }\n"
-OWN = "static int pick(long) { return 1; }\nstatic int picked() { return pick(0); }\n"
-NEIGHBOURS = dict.fromkeys(("one", "two", "three", "four"), '#include "better.h"\n' + ORDINARY)
-TRAPS = {
-    # As fixup_trace_scope_blocks.cpp must not call the runCleanupPasses of ir_emitter.h.
-    "a neighbour's header": f'#include "common.h"\n{OWN}',
-    "a header that comes after the file's own code": f'#include "common.h"\n{OWN}#include "better.h"\n',
-    "a header that comes after another": '#include "own.h"\n#include "better.h"\n#include "common.h"\n',
-    "a macro set first": '#define ONE\n#include "better.h"\n#include "common.h"\n#define picked by_macro\n',
-    "a header inside a namespace": f'#include "wrapper.h"\n#include "common.h"\n{OWN}',
-}
-
-
-@pytest.mark.parametrize("trap", TRAPS)
-def test_a_file_sees_nothing_that_it_would_not_see_plainly(tmp_path, trap):
-    project = Project(
-        tmp_path,
-        {**NEIGHBOURS, "victim": TRAPS[trap] + "int victim() { return picked(); }\n"},
-        better=BETTER + "static int by_macro() {\n#ifdef ONE\nreturn 1;\n#else\nreturn 2;\n#endif\n}\n",
-        own=f"#pragma once\n{OWN}",
-        wrapper='#pragma once\nnamespace wrapped {\n#include "better.h"\n}\n',
-    )
-    assert project.by_hand("-include", "better.h")["victim"] == "2", "a broad header was meant to go wrong"
-    project.ahead()
-    assert set(NEIGHBOURS) <= project.precompiled
-    assert project.finish()["victim"] == "1"
-
-
-HEADER_TRAPS = {
-    "a call after a colon": ("static int pick(long) { return 1; }\nstatic int picked() { return 0 ? 0:pick(0); }", ""),
-    "a call in a constant": (
-        "constexpr int size(long) { return 1; }\nconstexpr int k = 1 * size(0);\n#define picked() k",
-        "constexpr int size(int) { return 2; }",
-    ),
-    "an opened namespace": (
-        "static int get(long) { return 1; }\nstatic int picked() { return get(0); }",
-        "using namespace lib;",
-    ),
-    "a hidden variable": (
-        "const int limit = 1;\nnamespace n { static int f() { return limit; } }\n#define picked n::f",
-        "namespace n { const int limit = 2; }",
-    ),
-    "a hidden type": (
-        "typedef char real;\nnamespace n { static int f() { return sizeof(real); } }\n#define picked n::f",
-        "namespace n { using real = short; }",
-    ),
-}
-
-
-@pytest.mark.parametrize("trap", HEADER_TRAPS)
-def test_a_header_means_the_same_when_others_move_ahead_of_it(tmp_path, trap):
-    own, better = HEADER_TRAPS[trap]
-    library = "#pragma once\nnamespace lib { inline int get(int) { return 2; } }\n"
-    victim = '#include "lib.h"\n' + TRAPS["a header that comes after another"] + "int victim() { return picked(); }\n"
-    headers = {"own": f"#pragma once\n{own}\n", "lib": library, "better": f'{BETTER}#include "lib.h"\n{better}\n'}
-    project = Project(tmp_path, {**NEIGHBOURS, "victim": victim}, **headers)
-    assert project.by_hand("-include", "better.h")["victim"] == "2", "the new order was meant to go wrong"
-    project.ahead()
-    assert set(NEIGHBOURS) <= project.precompiled
-    assert project.finish()["victim"] == "1"
-
-
-def test_a_default_argument_makes_neither_a_call_of_a_member_nor_a_variable_of_a_parameter():
-    parameters = ", ".join(f"const Tensor& argument{number}" for number in range(30))
-    found = names_in(
-        f"""
-        struct Frame {{ Frame(int depth = deepest()) : state(depth), stack(depth) {{}} }};
-        void attend({parameters}, double scale = 1);
-        int limit = least(1), most = twice(limit);""".encode()
-    )
-    assert {call.name for call in found.calls} == {b"deepest", b"least", b"twice"}
-    assert b"scale" not in dict(found.objects)
+    project.finish()
+    run("g++", "-O1", "-o", "plain.o", "-c", tmp_path / "one.cpp", cwd=tmp_path)
+    assert (tmp_path / "one.o").read_bytes() == (tmp_path / "plain.o").read_bytes()
 
 
 def test_a_hit_in_ccache_is_not_remembered_as_what_a_file_needs(tmp_path):
-    project = Project(tmp_path, {}, compiler="g++ -x c++")  # which is not scanned, as a .cu is not
+    project = Project(tmp_path, {})
     project.ahead()
     measured = (tmp_path / "costs.json").read_text()
     project.edit("common.h", f"{COMMON}// only a comment\n")
     project.ahead()
     assert "5 of 5 files were in ccache" in project.said[-1]
     assert (tmp_path / "costs.json").read_text() == measured
-
-
-def test_math_h_does_not_change_the_precision_of_a_header_before_it(tmp_path):
-    neighbours = dict.fromkeys(NEIGHBOURS, "#include <math.h>\n" + ORDINARY)
-    victim = '#include "root.h"\n#include <math.h>\n#include "common.h"\nint victim() { return width(); }\n'
-    root = "#pragma once\n#include <cmath>\nstatic int width() { return sizeof(sqrt(2.0f)); }\n"
-    project = Project(tmp_path, {**neighbours, "victim": victim}, root=root)
-    assert project.by_hand("-include", "math.h")["victim"] == "4"
-    project.ahead()
-    assert set(neighbours) <= project.precompiled
-    assert project.finish()["victim"] == "8"
-
-
-def test_a_header_that_needs_its_includer_and_an_odd_quote_spoil_no_set(tmp_path):
-    """As function_schema_inl.h needs function_schema.h, and the JIT's raw strings hold lone quotes."""
-    text = '#define ANSWER %d\n#include "outer.h"\n#include "common.h"\nint NAME() { return Outer().get(); }\n'
-    raw = 'const char* raw = R"-(" ' + "word " * 50 + '\n)-";\n'
-    project = Project(
-        tmp_path,
-        {name: text % number + raw * (not number) for number, name in enumerate(NEIGHBOURS)},
-        outer='#pragma once\nnamespace { struct Outer { int n = ANSWER; int get(); }; }\n#include "outer_inl.h"\n',
-        outer_inl="#pragma once\ninline int Outer::get() { return n; }\n",
-    )
-    project.ahead()
-    assert project.precompiled == set(NEIGHBOURS)
-    assert list(project.finish().values()) == ["0", "1", "2", "3"]
-
-
-def test_a_copy_of_a_precompiled_header_does_not_keep_a_file_from_it(tmp_path):
-    """As c10 and torch each have a python_stub.h."""
-    stub = "#pragma once\nstruct Stub;\n"
-    sources = dict.fromkeys(NEIGHBOURS, '#include "stub.h"\n' + ORDINARY)
-    project = Project(
-        tmp_path, {**sources, "both": '#include "stub.h"\n#include "copy.h"\n' + ORDINARY}, stub=stub, copy=stub
-    )
-    os.utime(tmp_path / "copy.h", (0, 0))
-    project.ahead()
-    assert "both" in project.precompiled
-
-
-def test_without_room_for_a_precompiled_header_files_compile_plainly(tmp_path, monkeypatch):
-    monkeypatch.setitem(table("compile")["precompiled"], "disk_share", 0)
-    project = Project(tmp_path, {})
-    project.ahead()
-    assert not project.precompiled
-    assert project.finish()["one"] == "1"
 
 
 def test_ninja_reports_an_error_in_its_own_words(tmp_path, capfd):
@@ -324,13 +179,6 @@ def test_the_command_of_a_torch_extension_is_understood():
 
 def started(queue):
     return list(iter(queue.take, None))
-
-
-@pytest.mark.parametrize(("jobs", "gigabytes", "slots"), [(128, 128, 128), (16, 3, 3), (2, 2, 2), (4, 1, 1)])
-def test_the_workers_own_memory_is_set_aside(jobs, gigabytes, slots):
-    granted, left = room(jobs, gigabytes * GB)
-    assert granted == slots
-    assert gigabytes * GB / 2 <= left <= (gigabytes - 0.2 * slots) * GB
 
 
 def test_a_few_large_files_do_not_idle_a_node():

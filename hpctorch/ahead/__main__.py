@@ -24,17 +24,13 @@ def executor_for(settings: Settings, folder: Path) -> Executor:
 
 
 def main(arguments: Sequence[str]) -> int:
-    role, path, place, *rest = arguments
+    role, path, *rest = arguments
     if role == "ninja":
-        settings, folder = Settings(**files.read_record(Path(path))), Path(place)
-        return 0 if Engine(settings, executor_for(settings, folder), folder, say).run(rest) else NINJA_FAILED
+        settings, folder = Settings(**files.read_record(Path(path))), Path(rest[0])
+        return 0 if Engine(settings, executor_for(settings, folder), folder, say).run(rest[1:]) else NINJA_FAILED
     board = Board(Path(path))
     work = board.read("work")
-    node = Node(board, executor_for(work.settings, work.folder), int(place), say)
-    if role == "scan":
-        node.scan()
-    else:
-        node.compile(lambda file, result: None)
+    Node(board, executor_for(work.settings, work.folder), say).compile(lambda file, result: None)
     return 0
 
 

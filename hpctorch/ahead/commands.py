@@ -9,7 +9,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-CXX_SUFFIXES = (".cpp", ".cc", ".cxx")
 _WORD = r"""(?:[^\s'"\\]|'[^']*'|"(?:\\.|[^"\\])*"|\\.)+"""
 # torch.utils.cpp_extension gives -c twice, once without a file.
 _PER_FILE = re.compile(rf" -(c|o|MF|MT) (?!-)({_WORD})| -(?:MM?D|c)(?= )")
@@ -22,10 +21,6 @@ class Command:
     source: str
     output: str
 
-    @property
-    def is_cxx(self) -> bool:
-        return self.source.endswith(CXX_SUFFIXES) and " -x " not in self.shared
-
     def writing(self, output: Path, dependencies: Path) -> str:
         """The whole command. ccache leaves these two paths out of its key."""
         moved = {"-o": output, "-MF": dependencies}
@@ -35,9 +30,6 @@ class Command:
             words = f" {option} {shlex.quote(str(moved[option]))}" if option in moved else words
             text = text[:place] + words + text[place:]
         return text
-
-    def uncached(self, *words: str | Path) -> str:
-        return f"CCACHE_DISABLE=1 {self.shared} {shlex.join(map(str, words))}"
 
 
 def parse(line: str, cached_compilers: str) -> Command | None:

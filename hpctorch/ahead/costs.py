@@ -1,4 +1,4 @@
-"""What a file will take to compile: as last measured, or else as guessed from its name and size."""
+"""What a file will take to compile: as last measured, or else as guessed from its name."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from hpctorch.ahead.commands import Command
-from hpctorch.ahead.jobs import Outline
 from hpctorch.data import table
 
 
@@ -16,13 +15,10 @@ class Cost(NamedTuple):
     memory: int
 
 
-def expected(command: Command, outline: Outline, measured: Mapping[str, Sequence[float]]) -> Cost:
+def expected(command: Command, measured: Mapping[str, Sequence[float]]) -> Cost:
     known = table("compile")
     if command.source in measured:
         seconds, memory = measured[command.source]
         return Cost(seconds, int(memory * known["margin"]))
     row = next(row for row in known["files"] if any(fnmatchcase(command.source, path) for path in row["paths"]))
-    rates = known["seconds_per_megabyte"]
-    text = outline.own_size * rates["own"] + outline.header_size * rates["headers"]
-    memory = max(row["memory"] * 2**30, outline.header_size * known["memory_over_headers"])
-    return Cost(row["seconds"] + text / 2**20, int(memory))
+    return Cost(row["seconds"], int(row["memory"] * 2**30))

@@ -8,15 +8,14 @@ import shlex
 import subprocess
 import tempfile
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from hpctorch.ahead import commands, costs, jobs, sets
+from hpctorch.ahead import commands, costs, jobs
 from hpctorch.ahead.board import NOTICE, Board, Settings, Work
 from hpctorch.ahead.commands import Command
 from hpctorch.ahead.costs import Cost
-from hpctorch.ahead.node import FAILED, Agenda, Node
+from hpctorch.ahead.node import FAILED, Node
 from hpctorch.host import files, slurm
 from hpctorch.host.executor import Executor
 from hpctorch.text import duration
@@ -66,98 +65,59 @@ class Engine:
     def compile(self, stale: Sequence[Command]) -> Command | None:
         """Returns the command that failed, if one did."""
         with tempfile.TemporaryDirectory(prefix="ahead-", dir=self.settings.scratch) as folder:
-            board = self.open_board(Path(folder), stale)
-            node = Node(board, self.executor, 0, self.say)
-            self.say(f"{NOTICE}looking up {len(stale)} files in ccache, and reading the headers of the others")
-            self._everywhere(board, "scan", node.scan, lambda: PATIENCE)
-            agenda = self.agenda(board, stale)
-            results = self._work_through(board, node, agenda) if agenda.costs else {}
-            self._report(stale, agenda, results)
+            board = Board(Path(folder))
+            board.post("work", Work(self.settings, self.folder, stale))
+            node = Node(board, self.executor, self.say)
+            self.say(f"{NOTICE}looking up {len(stale)} files in ccache")
+            measured = files.read_record(Path(self.settings.costs)).get("files", {})
+            expected = {file: costs.expected(stale[file], measured) for file in node.uncached()}
+            self._report(stale, expected, self._work_through(board, node, expected) if expected else {})
             return next((stale[file] for file in board.read(FAILED) or ()), None)
 
-    def open_board(self, folder: Path, stale: Sequence[Command]) -> Board:
-        files.write_text(folder / jobs.PREFIX, jobs.PREFIX_SCRIPT, 0o777)
-        board = Board(folder)
-        board.post("work", Work(self.settings, self.folder, stale))
-        return board
-
-    def agenda(self, board: Board, stale: Sequence[Command]) -> Agenda:
-        measured = files.read_record(Path(self.settings.costs)).get("files", {})
-        expected, alike = {}, defaultdict(list)
-        for file, command in enumerate(stale):
-            outline = board.read(f"outlines/{file}") or jobs.Outline()  # none from a node that was lost
-            if not outline.is_cached:
-                expected[file] = costs.expected(command, outline, measured)
-            if outline.header_size:
-                alike[command.shared].append(file)
-        chosen = [
-            each
-            for group in alike.values()
-            for each in sets.choose(group, lambda file: board.read(f"scans/{file}").unit, self.folder)
-        ]
-        return Agenda(expected, chosen, share_out(expected, chosen, len(self.settings.helpers) + 1))
-
-    def _work_through(self, board: Board, node: Node, agenda: Agenda) -> dict[int, jobs.Result]:
+    def _work_through(self, board: Board, node: Node, expected: Mapping[int, Cost]) -> dict[int, jobs.Result]:
         results: dict[int, jobs.Result] = {}
-        whole = sum(cost.seconds for cost in agenda.costs.values()) or 1
+        whole = sum(cost.seconds for cost in expected.values()) or 1
 
         def note(file: int, result: jobs.Result) -> None:
             results[file] = result
-            manner = f" ({result.manner})" if result.manner else ""
-            share = sum(agenda.costs[each].seconds for each in results) / whole
-            self.say(f"[{len(results)}/{len(agenda.costs)}] {share:.2%} {node.work.commands[file].source}{manner}")
+            share = sum(expected[each].seconds for each in results) / whole
+            self.say(f"[{len(results)}/{len(expected)}] {share:.2%} {node.work.commands[file].source}")
 
         def catch_up(*_: object) -> None:
             for file in board.numbers("results") - set(results):
                 note(file, board.read(f"results/{file}"))
 
-        def patience() -> float:
-            return PATIENCE + 3 * max((result.seconds for result in results.values()), default=0)
-
-        board.post("agenda", agenda)
-        self._everywhere(board, "compile", lambda: node.compile(catch_up if self.settings.helpers else note), patience)
-        catch_up()
-        if len(results) < len(agenda.costs) and not board.read(FAILED):
-            self.say(f"{NOTICE}compiling here what another node left unfinished")
-            files.remove(board.folder / "compiling")
-            node.compile(note)
-        return results
-
-    def _everywhere(self, board: Board, phase: str, here: Callable[[], None], patience: Callable[[], float]) -> None:
-        """A step for each node, so that losing one does not end the others."""
+        board.post("agenda", expected)
+        # A step for each node, so that losing one does not end the others.
         steps = [
-            self.executor.start([*slurm.step_on(name), *self.settings.start, phase, board.folder, str(rank)], "/")
-            for rank, name in enumerate(self.settings.helpers, start=1)
+            self.executor.start([*slurm.step_on(name), *self.settings.start, "compile", board.folder], "/")
+            for name in self.settings.helpers
         ]
-        here()
-        deadline = time.monotonic() + patience()
+        node.compile(catch_up if steps else note)
+        deadline = time.monotonic() + PATIENCE + 3 * max((result.seconds for result in results.values()), default=0)
         for step in steps:
             try:
                 step.wait(max(0, deadline - time.monotonic()))
             except subprocess.TimeoutExpired:
                 step.terminate()
+        catch_up()
+        if len(results) < len(expected) and not board.read(FAILED):
+            self.say(f"{NOTICE}compiling here what another node left unfinished")
+            files.remove(board.folder / "compiling")
+            node.compile(note)
+        return results
 
-    def _report(self, stale: Sequence[Command], agenda: Agenda, results: Mapping[int, jobs.Result]) -> None:
-        done = {file: result for file, result in results.items() if not result.code and result.manner != jobs.CACHED}
-        cached = len(stale) - len(agenda.costs) + sum(result.manner == jobs.CACHED for result in results.values())
+    def _report(
+        self, stale: Sequence[Command], expected: Mapping[int, Cost], results: Mapping[int, jobs.Result]
+    ) -> None:
+        done = {file: result for file, result in results.items() if not result.code and not result.was_cached}
+        cached = len(stale) - len(expected) + sum(result.was_cached for result in results.values())
         if done:
             path = Path(self.settings.costs)
             measured = {stale[file].source: (round(each.seconds, 2), each.peak_memory) for file, each in done.items()}
-            files.write_record(path, {"files": {**files.read_record(path).get("files", {}), **measured}})
-        manners = Counter(result.manner for result in done.values())
+            with files.locked(path):
+                files.write_record(path, {"files": {**files.read_record(path).get("files", {}), **measured}})
         self.say(
             f"{NOTICE}{cached} of {len(stale)} files were in ccache; {len(done)} took"
-            f" {duration(sum(result.seconds for result in done.values()))} of CPU time,"
-            f" {manners[jobs.PRECOMPILED]} of them with precompiled headers"
+            f" {duration(sum(result.seconds for result in done.values()))} of CPU time"
         )
-
-
-def share_out(expected: Mapping[int, Cost], chosen: Sequence[sets.FileSet], nodes: int) -> dict[int, int]:
-    """Even shares that keep a set's files together, so that few nodes make the same header."""
-    in_order = dict.fromkeys([*(file for each in chosen for file in each.files), *expected])
-    share = sum(cost.seconds for cost in expected.values()) / nodes
-    owners, before = {}, 0.0
-    for file in in_order:
-        owners[file] = min(int(before / share), nodes - 1) if share else 0
-        before += expected[file].seconds
-    return owners

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hpctorch.data import table
@@ -12,10 +11,8 @@ DOUBLINGS = 2
 
 
 def room(most_jobs: int, memory: int) -> tuple[int, int]:
-    """A node's slots, and the memory that is left for compilers once each slot has its worker."""
-    needs = {name: int(gigabytes * 2**30) for name, gigabytes in table("compile")["overhead"].items()}
-    slots = max(1, min(most_jobs, (memory - needs["build"]) // needs["least_for_a_slot"]))
-    return slots, max(memory // 2, memory - needs["build"] - slots * needs["worker"])
+    """A node's slots, and the memory that is left for compilers."""
+    return most_jobs, max(memory // 2, memory - int(table("compile")["overhead"] * 2**30))
 
 
 @dataclass(eq=False)
@@ -23,7 +20,6 @@ class Job:
     name: int
     seconds: float
     memory: int
-    is_foreign: bool = False  # another node is meant to take it
     kills: int = 0
 
 
@@ -35,17 +31,16 @@ class Queue:
     running: list[Job] = field(default_factory=list)
 
     def add(self, *jobs: Job) -> None:
-        self.waiting = sorted([*self.waiting, *jobs], key=lambda job: (job.is_foreign, -job.seconds))
+        self.waiting = sorted([*self.waiting, *jobs], key=lambda job: -job.seconds)
 
-    def take(self, is_ready: Callable[[Job], bool] = lambda job: True) -> Job | None:
+    def take(self) -> Job | None:
         if len(self.running) >= self.slots:
             return None
-        ready = list(filter(is_ready, self.waiting))
         free = self.memory - sum(job.memory for job in self.running)
         # Large jobs leave room for small ones on the idle cores, but can always have half of the memory.
-        smallest = min((job.memory for job in ready), default=0)
-        kept = min(smallest * min(self.slots - len(self.running) - 1, len(ready) - 1), self.memory // 2)
-        for job in ready:
+        smallest = min((job.memory for job in self.waiting), default=0)
+        kept = min(smallest * min(self.slots - len(self.running) - 1, len(self.waiting) - 1), self.memory // 2)
+        for job in self.waiting:
             if not self.running or job.memory + (kept if job.memory > smallest else 0) <= free:
                 self.waiting.remove(job)
                 self.running.append(job)

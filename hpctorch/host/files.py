@@ -15,6 +15,8 @@ from typing import Any
 from hpctorch.errors import BuildError
 
 FORMAT = 1
+LOCK_SECONDS = 10
+PRIVATE = 0o600
 
 
 @contextlib.contextmanager
@@ -32,6 +34,17 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str, mode: int = 0o666) -> None:
     with replacing(path) as fresh, open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(os.fsencode(text))
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """For reading, changing and writing a small record. Where no lock can be had, the work goes on without one."""
+    import filelock  # slow to load
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            stack.enter_context(filelock.FileLock(f"{path}.lock", timeout=LOCK_SECONDS))
+        yield
 
 
 def point(link: Path, target: Path | str) -> None:

@@ -4,7 +4,6 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import cold
 import explain
 import levers
 import nodes
@@ -14,7 +13,6 @@ from common import LAB, Lab, note
 
 # In an order that leaves each case what it needs. The last one rebuilds the tree.
 CASES = {
-    "cold": (cold.run, "Cold compile at `-O3`", "1.5x less CPU time"),
     "nodes": (nodes.run, "`--nodes 2`", "1.7x one node"),
     "simulate": (simulate.run, "Nodes of 128 cores, simulated", ""),
     "levers": (levers.run, "Other levers", ""),

@@ -6,7 +6,7 @@ import resource
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,11 +47,6 @@ def output(*argv, **options):
     if result.returncode:
         sys.exit(f"{argv} failed:\n{(result.stdout + result.stderr)[-3000:]}")
     return result.stdout
-
-
-def with_flags(command, old, new):
-    """The same command, with other flags of the same length, so that its own options stay in place."""
-    return replace(command, shared=command.shared.replace(old, new.ljust(len(old))))
 
 
 def write_ninja(folder, lines):

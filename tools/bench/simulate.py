@@ -4,24 +4,21 @@ import heapq
 import itertools
 
 from hpctorch.ahead.costs import Cost
-from hpctorch.ahead.engine import share_out
 from hpctorch.ahead.schedule import Job, Queue, room
 from hpctorch.host import files
 
 CORES, MEMORY = 128, 512 * 2**30
-# As the cold benchmark measures them.
-READING, PRECOMPILING = 0.45, 12
 
 
 def makespan(costs, nodes):
-    owners = share_out(costs, [], nodes)
     queues = [Queue(*room(CORES, MEMORY)) for _ in range(nodes)]
-    for rank, queue in enumerate(queues):
-        queue.add(*(Job(file, *cost, is_foreign=owners[file] != rank) for file, cost in costs.items()))
+    for queue in queues:
+        queue.add(*(Job(file, *cost) for file, cost in costs.items()))
     now, ends, claimed, order = 0.0, [], set(), itertools.count()
     while True:
         for queue in queues:
-            while job := queue.take(lambda job: job.name not in claimed):
+            queue.waiting = [job for job in queue.waiting if job.name not in claimed]
+            while job := queue.take():
                 claimed.add(job.name)
                 heapq.heappush(ends, (now + job.seconds, next(order), queue, job))
         if not ends:
@@ -39,10 +36,10 @@ def run(lab, scratch):
     generating = max(spent for name, spent in seconds.items() if name.endswith((".h", ".cpp")))
     linking = sum(spent for name, spent in seconds.items() if name.startswith("lib/libtorch"))
     longest = max(costs, key=lambda file: costs[file].seconds)
-    fixed = generating + PRECOMPILING + linking
-    totals = {n: fixed + READING * -(-len(costs) // (CORES * n)) + makespan(costs, n) for n in (1, 2, 4, 8)}
+    fixed = generating + linking
+    totals = {n: fixed + makespan(costs, n) for n in (1, 2, 4, 8)}
     chain = (
-        f"the longest chain: generating {generating:.0f} s, a precompiled header {PRECOMPILING} s,"
+        f"the longest chain: generating {generating:.0f} s,"
         f" {sources[longest].rpartition('/')[2]} {costs[longest].seconds:.0f} s, linking {linking:.0f} s;"
         f" all files {sum(cost.seconds for cost in costs.values()):.0f} s"
     )
