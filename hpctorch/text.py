@@ -3,33 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterable
-
-# A bare `git@` names no secret, but over HTTP a token may stand in the user's place.
-_CREDENTIALS = re.compile(
-    r"(?<=://)[^/\s@:]+:(?!\d+/)[^\s'\"]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)"
-)
-_QUERY_SECRET = re.compile(r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=)[^&\s'\"]+", re.IGNORECASE)
-_SECRET_NAME = re.compile(
-    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|(?:API|ACCESS|PRIVATE|LICEN[CS]E)KEY)S?(?![A-Z])"
-    r"|(?<![A-Z])(?:KEYS?|PAT|PASS|AUTH|JWT|(?<=_)PWD)(?![A-Z])",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(r"\bAuthorization\b|\bBearer\s|PRIVATE KEY", re.IGNORECASE)
-
-
-def redact(text: str) -> str:
-    """Hide the passwords and tokens in any URL."""
-    if "://" not in text:
-        return text
-    text = _CREDENTIALS.sub(lambda found: "***@" if found[0].endswith("@") else "***", text)
-    return _QUERY_SECRET.sub(r"\1***", text)
-
-
-def is_secret(name: str, value: str = "") -> bool:
-    """Of a variable, by its name, or by a URL or a header in its value."""
-    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value)) or redact(value) != value
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

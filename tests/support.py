@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -198,6 +199,11 @@ class User:
     def hpctorch(self, *arguments, **options):
         return self.run(HPCTORCH, *arguments, **options)
 
+    def build(self, *words, **options):
+        """Of the profile in `self.site`. A word with `=` in it is a setting."""
+        arguments = [each for word in map(str, words) for each in (("--set", word) if "=" in word else (word,))]
+        return self.hpctorch("build", "--site", self.site, *arguments, **options)
+
     def start(self, *arguments, env=None):
         """In the background. Its output goes to `.output`."""
         output = self.folder / f"output-{time.monotonic_ns()}"
@@ -242,3 +248,45 @@ def mapped(name):
     """Python code that prints the files mapped under this name once torch is imported."""
     lines = "{line.split()[-1] for line in open('/proc/self/maps')}"
     return f"import torch; print(*sorted(path for path in {lines} if {name!r} in path.rpartition('/')[2]))"
+
+
+def wheel_that_needs(folder, name, requirement, version="1"):
+    folder.mkdir(exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(
+            f"{info}/METADATA",
+            f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: {requirement}\n",
+        )
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+        wheel.writestr(f"{name}.py", "")
+
+
+def cuda():
+    """The compiler, without the large libraries."""
+    return tool(
+        "cuda", "cuda-version=12.4", "cuda-nvcc-tools", "cuda-nvcc-dev_linux-64", "cuda-nvvm-impl", "cuda-cudart-dev"
+    )
+
+
+def with_cuda(*settings):
+    return (f"cuda.home={cuda()}", "cuda.arch=8.0", "cuda.nccl=false", *settings)
+
+
+def library(path, code, *flags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    run(
+        "gcc",
+        "-shared",
+        "-fPIC",
+        f"-Wl,-soname,{path.name},--no-as-needed",
+        "-xc",
+        "-",
+        "-xnone",
+        "-o",
+        path,
+        *flags,
+        input=code,
+    )
+    return path

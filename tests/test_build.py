@@ -14,6 +14,7 @@ import pytest
 from support import (
     HPCTORCH,
     LAB,
+    LMOD,
     OLD_LAYOUT,
     User,
     bad_patchelf,
@@ -129,6 +130,25 @@ def test_a_build_needs_nothing_from_the_compile_environment(user):
     assert Path(user.python(mapped("libstdc++"))).is_relative_to(user.current)
 
 
+def test_a_complex_dot_product_is_right(user):
+    dot = "import torch; x = torch.tensor([1+2j, 3-1j], dtype=torch.complex64); print(torch.dot(x, x).tolist())"
+    assert user.python(dot) == "(5-2j)"
+
+
+def test_openblas_shares_torchs_openmp(user):
+    assert "openmp" in next(user.current.glob("env/conda-meta/libopenblas-*")).name
+    assert "libgomp" in user.python(mapped("omp.so"))
+    assert "libomp" not in user.python(mapped("omp.so"))
+
+
+def test_lmod_sets_a_value_of_several_lines_as_text(user):
+    script = f"""
+        . {LMOD}/init/bash; module use {user.workspace}/modulefiles; module load pytorch
+        printf %s "$GREETING"; module unload pytorch; printf %s "${{GREETING-, and unset}}" """
+    loaded = user.run("bash", "-c", script)
+    assert (loaded.stdout, loaded.stderr) == (f"{AWKWARD}, and unset", "")
+
+
 def test_the_linker_is_not_condas(user):
     links = [line for line in user.first_log.splitlines() if " -shared " in line and ".so" in line]
     assert links
@@ -137,9 +157,9 @@ def test_the_linker_is_not_condas(user):
 
 def test_no_dotfile_and_no_checkout_is_touched(user):
     written = [path.relative_to(user.home) for path in user.home.rglob("*") if path.is_file()]
-    assert [path for path in written if not path.is_relative_to(".cache/hpctorch/store")] == [
-        Path(".local/state/hpctorch/history.json")
-    ]
+    assert {path.parent for path in written if not path.is_relative_to(".cache/hpctorch/store")} == {
+        Path(".local/state/hpctorch")
+    }
     assert git(user.folder / "sources/torch", "status", "--porcelain", "--ignored") == ""
 
 
@@ -163,6 +183,7 @@ def test_a_compile_error_shows_the_first_error_and_the_log(user):
     ("setting", "complaint"),
     [
         ("torch.env.CXXFLAGS=-DWRONG_SUM", "the sum over 2 ranks"),
+        ("torch.env.CXXFLAGS=-DWRONG_DOT", "torch.dot in complex64 gave 0j, not (5-2j)"),
         ("torchvision.env.TORCHVISION_USE_JPEG=off", "libjpeg support"),
     ],
 )
@@ -206,6 +227,19 @@ def test_it_resumes_after_sigkill_and_a_full_disk_while_current_works(user, gate
     assert early.stat().st_mtime_ns == compiled
     assert user.current != user.first_build
     assert user.python("import torchvision; print(torchvision.__version__)", user.first_build) == "0.21.0"
+
+
+def test_a_full_disk_is_named_whatever_the_failing_program_says(user):
+    folder = user.folder / "small"
+    folder.mkdir()
+    # The compiler's own complaint is lost, as when its output goes to the same disk.
+    script = f'#!/bin/sh\ncase "$*" in *maths.cpp*) cat /dev/zero >{folder}/all 2>&-; exit 1; esac\nexec g++ "$@"\n'
+    compiler = write(user.folder / "quiet/g++", script, 0o755)
+    small = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size=200m none {folder} && exec "$@"', "-"]
+    settings = sets([f"paths.tmp={folder}", "check.skip=tmpdir"])
+    said = user.run(*small, HPCTORCH, "build", "--site", user.site, *settings, env={"OMPI_CXX": str(compiler)}, code=1)
+    assert "compile torch failed" in said.stderr
+    assert "no disk space" in said.stderr
 
 
 def test_ccache_follows_the_compiler_behind_the_wrapper(user):
@@ -261,6 +295,21 @@ def test_packed_wheels_run_on_two_ranks_while_the_workspace_is_away(user):
     finally:
         away.rename(user.workspace)
     assert result.stdout.count("[2.0]") == 2
+
+
+def test_pack_outlives_a_clean_and_spares_another_builds_wheels(user):
+    theirs = (
+        sorted((user.folder / "wheelhouse").glob("*.whl"))
+        or json.loads(user.hpctorch("pack", "--json").stdout)["wheels"]
+    )
+    before = [Path(path).stat().st_mtime_ns for path in theirs]
+    build(user, "run_env.ANOTHER=1")
+    packing = user.start("pack")
+    wait_for(lambda: "packing torch" in packing.output.read_text())
+    user.hpctorch("clean")
+    assert packing.wait() == 2
+    assert f"is not from build {user.current.name}" in packing.output.read_text()
+    assert [Path(path).stat().st_mtime_ns for path in theirs] == before
 
 
 def test_a_wheel_that_patchelf_misaligned_is_not_written(user):

@@ -6,11 +6,24 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
 import pytest
-from support import HPCTORCH, LAB, LMOD, ROOT, User, commit, mamba, miniature, run, wait_for, write
+from support import (
+    HPCTORCH,
+    LAB,
+    LMOD,
+    LOOPBACK_MPI,
+    ROOT,
+    User,
+    commit,
+    mamba,
+    miniature,
+    run,
+    wait_for,
+    wheel_that_needs,
+    write,
+)
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")
 
@@ -55,6 +68,7 @@ def admin():
         torchvision=False,
         extras=["./home/ops", "crcmod==1.7"],
         run_env={"GREETING": "${note}"},
+        publish_env={"allow": ["FROM_*"], "omit": ["OTHER_TOKEN"]},
     )
     admin.build = lambda *more, **options: admin.hpctorch(
         "build", "--site", admin.site, *more, **{"umask": 0o077, **options}
@@ -101,19 +115,7 @@ def test_another_user_loads_and_unloads_the_module(admin, system):
     assert not env.get("PYTHONPATH")
 
 
-def wheel_that_needs(folder, name, requirement, version="1"):
-    info = f"{name}-{version}.dist-info"
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(
-            f"{info}/METADATA",
-            f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: {requirement}\n",
-        )
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", "")
-        wheel.writestr(f"{name}.py", "")
-
-
-def test_another_users_venv_keeps_our_torch(admin):
+def test_another_users_venv_keeps_our_torch_and_they_can_verify_it(admin):
     centre, own, index = (admin.folder / name for name in ("hpctorch", "own", "index"))
     shutil.copytree(ROOT / "hpctorch", centre / "hpctorch")
     # The centre's installation, on the build's Python, as ours may lie in a closed home.
@@ -148,6 +150,10 @@ def test_another_users_venv_keeps_our_torch(admin):
     fits, torch, modules = as_nobody(admin, f'. {own}/env/bin/activate && python -c "{show}"').stdout.split()
     assert (fits.startswith(str(own)), torch.startswith(str(admin.first)), "OpenMPI" in modules) == (True,) * 3
 
+    env = " ".join(f"{name}={value}" for name, value in LOOPBACK_MPI.items())
+    script = f". {admin.first}/activate.sh && {env} HOME={own} PYTHONPATH={centre} python -m hpctorch verify"
+    assert f"build {admin.first.name} is verified" in as_nobody(admin, script).stdout
+
 
 def test_a_job_runs_on_while_another_build_is_published_to_a_group_and_use_goes_back(admin):
     waiting = "import sys, torch; print(flush=True); sys.stdin.read(); import my_ops, crcmod; print(torch.__version__)"
@@ -179,6 +185,11 @@ def test_a_job_runs_on_while_another_build_is_published_to_a_group_and_use_goes_
     [
         ("run_env.DATA=~/data", "which is in your home"),
         ("run_env.HUB_TOKEN=$HUB_TOKEN", "looks like a secret"),
+        ("run_env.OPTIONS=--login $HUB_TOKEN", "looks like a secret"),
+        ("setup+=export SLACK_WEBHOOK=https://hooks.invalid/T0/B0", "sets SLACK_WEBHOOK, which may be private"),
+        ("setup+=export CURL_OPTS='-u me:pw'", "add it to publish_env.allow, or to publish_env.omit"),
+        ("setup+=export UNKNOWN=1", "sets UNKNOWN"),
+        ("setup+=printenv MAMBA_COMPILE_PYC && export OMP_X=/tmp/$USER", "must work in a plain shell"),
         ("setup+=export CACHE=/tmp/$USER", "CACHE depends on $USER"),
     ],
 )

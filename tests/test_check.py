@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import HPCTORCH, LAB, User, git, mamba, miniature, other_open_mpi, tool, write
+from support import HPCTORCH, LAB, User, git, mamba, miniature, other_open_mpi, tool, with_cuda, write
 
 from hpctorch.diagnose.checks import CHECKS
 from hpctorch.site.schema import SCHEMA
@@ -56,17 +56,6 @@ def check(user, *settings, only=None, before=(), **options):
 
 def mpich():
     return tool("mpich", "mpich=4.1.2=h*")
-
-
-def cuda():
-    """The compiler, without the large libraries."""
-    return tool(
-        "cuda", "cuda-version=12.4", "cuda-nvcc-tools", "cuda-nvcc-dev_linux-64", "cuda-nvvm-impl", "cuda-cudart-dev"
-    )
-
-
-def with_cuda(*settings):
-    return (f"cuda.home={cuda()}", "cuda.arch=8.0", "cuda.nccl=false", *settings)
 
 
 def test_the_schema_knows_every_check():

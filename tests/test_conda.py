@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import SYSTEM_PATH, mamba, mapped, miniature, run, tool, write
+from support import SYSTEM_PATH, mamba, mapped, miniature, run, tool, wheel_that_needs, write
 
 from hpctorch.host import conda, prefixes
 from hpctorch.host.executor import Executor, Log
@@ -39,6 +39,12 @@ def test_a_clone_keeps_pips_packages_and_loses_condas_mpi(user, existing):
     assert user.python("import tabulate; print(tabulate.__file__)").startswith(str(user.current))
     assert str(user.current) in (user.current / "env/bin/tabulate").read_text()
     assert snapshot(existing) == before
+    assert "pthreads" in next(existing.glob("conda-meta/libopenblas-*")).name
+    assert "openmp" in next(user.current.glob("env/conda-meta/libopenblas-*")).name
+
+    user.run(existing / "bin/python", "-m", "pip", "install", "iniconfig")
+    assert "compil" not in user.hpctorch("build", "--site", site).stderr
+    assert user.python("import iniconfig; print(iniconfig.__file__)").startswith(str(user.current))
 
 
 def test_in_place_installs_into_the_environment_with_a_micromamba_of_its_own(user, existing):
@@ -50,6 +56,34 @@ def test_in_place_installs_into_the_environment_with_a_micromamba_of_its_own(use
     assert not {"cmake", "ccache"} & {record.name for record in prefixes.records(existing)}
     assert "nothing to do" in user.hpctorch("build", "--site", site).stdout
     assert sorted(os.listdir(user.home / ".conda")) == ["envs"]
+
+    before = snapshot(existing)
+    failed = user.hpctorch("build", "--site", site, "--set", "torch.env.CXXFLAGS=-DWRONG_SUM", code=1)
+    assert {path: time for path, time in snapshot(existing).items() if path.suffix != ".pyc"} == {
+        path: time for path, time in before.items() if path.suffix != ".pyc"
+    }
+    assert f"it was not installed into {existing}" in failed.stderr
+    assert "nothing to do" in user.hpctorch("build", "--site", site).stdout
+
+
+def test_conda_pip_fetches_no_other_torch_nor_what_that_needs(user):
+    index = user.folder / "index"
+    wheel_that_needs(index, "models", "torch")
+    wheel_that_needs(index, "pictures", "torchvision")
+    wheel_that_needs(index, "torch", "nvidia_things", version="9")
+    wheel_that_needs(index, "torchvision", "numpy", version="9")
+    wheel_that_needs(index, "nvidia_things", "numpy")
+    user.site, user.env["PIP_FIND_LINKS"] = site_for(user, python="3.11"), str(index)
+    user.build("conda.pip=models", "--until", "environment")
+    installed = {path.name.split("-")[0] for path in user.workspace.glob("env/lib/*/site-packages/*.dist-info")}
+    assert installed & {"models", "torch", "nvidia_things"} == {"models"}
+    assert "that this build does not make" in user.build("conda.pip=pictures", "--until", "environment", code=1).stderr
+
+
+def test_numpy_alone_does_not_bring_in_the_pthreads_openblas(user):
+    user.site = site_for(user, python="3.11")
+    user.build("torch.env.BLAS=Generic", "conda.packages=libopenblas", "--until", "environment")
+    assert "openmp" in next(user.workspace.glob("env/conda-meta/libopenblas-*")).name
 
 
 @pytest.mark.parametrize("name", ["base", "{root}"])

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import HPCTORCH, OLD_LAYOUT, bad_patchelf, run, tool, write
+from support import HPCTORCH, OLD_LAYOUT, bad_patchelf, library, run, tool, write
 
 from hpctorch.diagnose.doctor import survey
 from hpctorch.diagnose.doctor.report import examine
@@ -21,24 +21,6 @@ PLUGIN = """
 const char *banner = "NET/OFI Initializing aws-ofi-nccl {version}", *kind = "Configuring AWS-specific options";
 int ncclNetPlugin_v{interface};
 """
-
-
-def library(path, code, *flags):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    run(
-        "gcc",
-        "-shared",
-        "-fPIC",
-        f"-Wl,-soname,{path.name},--no-as-needed",
-        "-xc",
-        "-",
-        "-xnone",
-        "-o",
-        path,
-        *flags,
-        input=code,
-    )
-    return path
 
 
 def nccl(folder, code, more=""):

@@ -41,6 +41,18 @@ def test_only_what_was_edited_is_rebuilt_and_the_checkout_is_only_read(user):
         "torch/added.py",
     ]
 
+    good = (checkout / "csrc/maths.cpp").read_text()
+    append("csrc/maths.cpp", "this is no C++\n")
+    assert f"{checkout}/csrc/maths.cpp:" in user.hpctorch("build", "--site", site, code=1).stderr
+
+    write(checkout / "csrc/maths.cpp", f"#define WRONG_DOT\n{good}")
+    assert "`current` names it" in user.hpctorch("build", "--site", site, code=1).stderr
+    user.hpctorch("clean")
+    assert user.python("import torch; print(torch._C.library.again())") == "44"
+
+    write(user.workspace / "src/torch/csrc/stub.c", "int edited_in_the_copy;\n")
+    assert f"git -C {checkout} apply" in user.hpctorch("build", "--site", site, code=1).stderr
+
 
 def test_a_link_that_becomes_a_folder_or_the_reverse_never_leads_to_the_users_files(user):
     checkout, library = user.folder / "sources/torch", user.folder / "library"

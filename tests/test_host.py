@@ -1,5 +1,9 @@
+import errno
+import fcntl
 import multiprocessing
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -9,6 +13,8 @@ from hpctorch.errors import BuildError, CommandFailed, WorkspaceBusy
 from hpctorch.host import elf, files, runtimes
 from hpctorch.host.executor import Executor, Log
 from hpctorch.host.lock import Lock, Owner
+from hpctorch.site.load import load
+from hpctorch.steps import history
 
 
 def test_a_process_gets_exactly_the_given_environment():
@@ -85,3 +91,27 @@ def test_libstdcxx_is_replaced_only_by_a_newer_one_and_never_through_a_link(tmp_
     assert bool(runtimes.repair(Executor(), compiler, tmp_path)) == (result == 30)
     assert elf.newest_version(tmp_path / "lib/libstdc++.so.6", "GLIBCXX") == (3, 4, result)
     assert elf.newest_version(cached, "GLIBCXX") == (3, 4, 29)
+
+
+def test_no_workspace_is_lost_when_several_are_remembered_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    roots = [tmp_path / f"ws{number}" for number in range(8)]
+    for root in roots:
+        write(root / "state/workspace.json", '{"steps": {}}')
+    profiles = [load("local", [f"paths.workspace={root}"]) for root in roots]
+    write_record = files.write_record
+    monkeypatch.setattr(files, "write_record", lambda *arguments: (time.sleep(0.05), write_record(*arguments)))
+    with ThreadPoolExecutor(len(roots)) as pool:
+        list(pool.map(history.remember, profiles))
+    remembered = files.read_record(tmp_path / "hpctorch/history.json")["workspaces"]
+    assert sorted(root for _, root in remembered) == list(map(str, roots))
+
+
+def test_a_record_is_written_where_nothing_can_be_locked(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "as on Lustre without the flock option")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    history.remember(load("local"))
+    assert files.read_record(tmp_path / "hpctorch/history.json")["workspaces"]

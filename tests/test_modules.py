@@ -69,5 +69,5 @@ def test_a_module_that_is_not_in_effect_at_the_end_is_named(enter, modules, name
 
 @pytest.mark.parametrize("line", ["source /no/such/setup.sh", "exit 0", "if then"])
 def test_a_setup_line_that_fails_is_named(enter, line):
-    with pytest.raises(BuildError, match=f"`{line}` failed"):
+    with pytest.raises(BuildError, match=rf"^line 2 of setup \(`{line.split()[0]} ...`\) failed"):
         enter({"load": ["lib"]}, setup=["true", line, "true"])

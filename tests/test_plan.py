@@ -11,8 +11,8 @@ from hpctorch.host.allowance import allowance
 from hpctorch.plan import batch, versions
 from hpctorch.plan.build import make_plan
 from hpctorch.plan.facts import Allowance, Checkout, Facts, Toolchain
+from hpctorch.secrets import is_secret, redact
 from hpctorch.site.load import load
-from hpctorch.text import is_secret, redact
 
 TOOLCHAIN = Toolchain("/mpi/bin/mpicc", "/mpi/bin/mpicxx", "/gcc/bin/g++", "abc")
 CUDA = ["cuda.arch=[8.0, 9.0]", "cuda.home=/cuda"]
@@ -97,7 +97,7 @@ def test_fingerprints_hold_what_shapes_the_wheel_and_nothing_else():
     usual = plan()
     assert plan("slurm.time=5", "paths.tmp=/x", "torch.env.MAX_JOBS=3", allowance=Allowance(9, GB)).id == usual.id
     assert plan("torch.env.USE_KINETO=0").torch.fingerprint != usual.torch.fingerprint
-    assert plan(toolchain=replace(TOOLCHAIN, identity="other")).torch.fingerprint != usual.torch.fingerprint
+    assert plan(toolchain=replace(TOOLCHAIN, programs={"c++": "other"})).torch.fingerprint != usual.torch.fingerprint
     for setting in ("run_env.A=1", "torchvision.env.A=1"):
         assert plan(setting).id != usual.id
         assert plan(setting).torch.fingerprint == usual.torch.fingerprint

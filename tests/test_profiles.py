@@ -83,6 +83,17 @@ def test_a_scalar_is_the_text_that_was_typed(read, saved):
             r"aliases",
             id="bomb",
         ),
+        pytest.param(
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} {'[' * 15}*a{n}{']' * 15}\n" for n in range(30)),
+            r"nested more than",
+            id="deep aliases",
+        ),
+        pytest.param(
+            "inputs:\n  a0: {default: ten-letter}\n"
+            + "".join(f"  a{n + 1}: {{default: '{f'${{a{n}}}' * 10}'}}\n" for n in range(10)),
+            r"1 MB",
+            id="swelling inputs",
+        ),
         ("a: &a [*a]\n", r"anchor"),
     ],
 )

@@ -15,8 +15,10 @@ MAY_IMPORT = {
     "host": {"site", "plan"},
     "ahead": {"site", "plan", "host"},
     "diagnose": {"site", "plan", "host"},
-    "steps": {"site", "plan", "host", "ahead", "diagnose"},
-    "cli": {"site", "plan", "host", "diagnose", "steps"},
+    "workspace": {"site", "plan", "host", "diagnose"},
+    "steps": {"site", "plan", "host", "ahead", "diagnose", "workspace"},
+    "commands": {"site", "plan", "host", "diagnose", "workspace", "steps"},
+    "cli": {"site", "plan", "host", "diagnose", "workspace", "steps", "commands"},
 }
 
 

@@ -10,7 +10,7 @@ from support import HPCTORCH, User, is_running, miniature, wait_for, write
 
 from hpctorch.steps.requeue import MAX_REQUEUES, Requeuer
 from hpctorch.steps.run import Run
-from hpctorch.steps.workspace import Workspace
+from hpctorch.workspace.state import Workspace
 
 AWKWARD = "a \"b\" 'c' #d \\e $$f %j `g`"
 

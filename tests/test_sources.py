@@ -8,6 +8,12 @@ import threading
 import pytest
 from support import commit, git, miniature, run, write
 
+from hpctorch.cli.display import Lines
+from hpctorch.host import sources
+from hpctorch.site.load import load
+from hpctorch.steps.build import build
+from hpctorch.steps.context import Request
+
 PATCH = "--- a/csrc/stub.c\n+++ b/csrc/stub.c\n@@ -1 +1 @@\n-int torch_stub;\n+int patched;\n"
 
 
@@ -124,3 +130,56 @@ def test_cancel_and_clean_never_guess(fetch, origin, user):
     assert str(user.folder / "second") in user.hpctorch("status").stdout
     for command in ("cancel", "clean"):
         assert "several workspaces" in user.hpctorch(command, code=2).stderr
+
+
+def test_a_file_marked_assume_unchanged_still_counts(fetch, origin):
+    git(origin, "update-index", "--assume-unchanged", "csrc/stub.c")
+    fetch(source=origin)
+    write(origin / "csrc/stub.c", "int hidden_from_git;\n")
+    assert (fetch(source=origin) / "csrc/stub.c").read_text() == "int hidden_from_git;\n"
+
+
+def test_a_folder_that_is_edited_while_it_is_copied_is_copied_again(origin, user, monkeypatch):
+    stub, copy_folder, copies = origin / "csrc/stub.c", sources.copy_folder, []
+
+    def copy_during_an_edit_that_is_undone(*arguments):
+        if copies:
+            return copy_folder(*arguments)
+        write(stub, "int half_typed")
+        copies.append(copy_folder(*arguments))
+        return write(stub, "int torch_stub;\n")
+
+    monkeypatch.setattr(sources, "copy_folder", copy_during_an_edit_that_is_undone)
+    profile = load(str(user.profile(torch={"source": str(origin)}, torchvision=False)))
+    build(Request(profile, until="fetch"), Lines())
+    assert (user.workspace / "src/torch/csrc/stub.c").read_text() == "int torch_stub;\n"
+
+
+def test_new_sources_do_not_replace_an_edit_without_saving_it(fetch, origin, user):
+    tree = fetch(source=origin)
+    write(tree / "csrc/stub.c", "int edited;\n")
+    write(tree / "csrc/added.h", "int added;\n")
+    write(origin / "new", "")
+    fetch(source=origin, code=1)
+    (patch,) = user.workspace.glob("edits/*.patch")
+    assert f"--set torch.patches+={patch}" in fetch.text
+    fetch(source=origin, patches=[str(patch)])
+    assert [(tree / name).read_text() for name in ("csrc/stub.c", "csrc/added.h", "new")] == [
+        "int edited;\n",
+        "int added;\n",
+        "",
+    ]
+
+
+def test_clean_takes_no_other_folder_for_a_workspace(user):
+    kept = write(user.folder / "project/tmp/results.csv", "")
+    (user.folder / "project/state/lock").mkdir(parents=True)
+    assert "is not a workspace" in user.hpctorch("clean", "--workspace", "project", code=2).stderr
+    assert kept.exists()
+
+
+@pytest.mark.parametrize("option", ["--build", "--workspace", "--site"])
+def test_an_empty_option_is_not_the_default(fetch, origin, user, option):
+    product = write(fetch(source=origin) / "build/object", "")
+    assert "it is empty" in user.hpctorch("clean", option, "", code=2).stderr
+    assert product.exists()

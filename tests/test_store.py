@@ -73,10 +73,12 @@ def test_a_second_workspace_takes_what_is_whole_and_rebuilds_what_is_damaged(use
     assert f"{user.folder}/ws/" not in ":".join(search)
 
 
-def test_a_wheel_is_not_stored_for_a_shell_that_did_not_make_it(user):
-    before = os.listdir(user.store)
-    assert "verify: done" in build(user, "--set", "run_env.A=1", env={"CPATH": "/other"}).stderr
-    assert os.listdir(user.store) == before
+def test_a_dry_run_goes_by_the_same_identity_as_the_build(user):
+    assert "torch would be reused from this workspace" in build(user, "--dry-run").stdout
+    for workspace in (user.workspace, user.folder / "unused"):
+        said = build(user, "--dry-run", "--workspace", workspace, env={"CPATH": "/other"}).stdout
+        assert "torch would be compiled: the nearest stored wheel differs in the shell's variables (CPATH)" in said
+    assert not (user.folder / "unused").exists()
 
 
 def test_without_the_store_its_wheels_are_not_used(user):
@@ -92,7 +94,8 @@ def test_another_compiler_behind_the_wrapper_is_a_miss(user):
 def test_a_sites_read_only_store_is_read_and_the_users_own_takes_the_rest(user):
     shared = user.folder / "shared"
     user.store.rename(shared)
-    shutil.rmtree(user.workspace / "wheels")
+    for folder in ("wheels", "builds"):
+        shutil.rmtree(user.workspace / folder)
     words = ["build", "--site", user.site, "--workspace", user.workspace, "--set", f"paths.store={shared}"]
     read_only = ["unshare", "-rm", "sh", "-c", f'mount --bind -o ro {shared} {shared} && exec "$@"', "-"]
     said = user.run(*read_only, HPCTORCH, *words, "--set", "torchvision.env.NEW=1").stderr

@@ -12,7 +12,7 @@ from types import FrameType
 from hpctorch import __version__
 from hpctorch.cli import build, completion, diagnose, doctor, pack, site, use, workspace
 from hpctorch.errors import HpctorchError, Interrupted
-from hpctorch.text import redact
+from hpctorch.secrets import redact
 
 COMMAND_MODULES = (build, workspace, use, diagnose, doctor, pack, site, completion)
 

@@ -12,11 +12,11 @@ from typing import Any
 from hpctorch.cli import display, dry_run, options
 from hpctorch.errors import UsageError
 from hpctorch.plan import batch
+from hpctorch.secrets import hide_setting, redact
 from hpctorch.steps import contained, history, manifest, submit
 from hpctorch.steps.build import StoppedFollowing, build, run_job
 from hpctorch.steps.context import Request
 from hpctorch.steps.loop import STAGES
-from hpctorch.text import redact
 
 
 def register(commands: Any) -> None:
@@ -45,9 +45,11 @@ def request_of(arguments: argparse.Namespace, until: str) -> Request:
         raise UsageError("--from-manifest takes the place of --site and --torch")
     recorded = manifest.read(path) if path else None
     profile = (
-        manifest.profile_of(recorded, options.settings_of(arguments)) if recorded else options.profile_of(arguments)
+        manifest.profile_of(recorded, path, options.settings_of(arguments))
+        if recorded and path
+        else options.profile_of(arguments)
     )
-    command = redact(shlex.join(["hpctorch", "build", *options.profile_words(arguments)]))
+    command = redact(shlex.join(["hpctorch", "build", *options.profile_words(arguments, with_secrets=False)]))
     return Request(
         profile, until, update, command, same_as=manifest.expectations(recorded) if recorded and not update else {}
     )
@@ -79,8 +81,13 @@ def handle_build(arguments: argparse.Namespace) -> int:
 def handle_sbatch(arguments: argparse.Namespace) -> None:
     """Print a batch script that runs the build."""
     profile = options.profile_of(arguments, remembered=not arguments.portable)
-    words = options.profile_words(arguments)
+    words = options.profile_words(arguments, with_secrets=True)
     if arguments.portable:
+        if secret := [hidden for each in arguments.set if (hidden := hide_setting(each)) != each]:
+            raise UsageError(
+                f"a portable script is for checking in, and --set {secret[0]} holds a secret;"
+                " refer to an environment variable in single quotes, as in '$TOKEN'"
+            )
         site, body = profile.site({}), batch.portable_body(words)
     else:
         # Paths on this command line start from here, wherever the script is submitted.

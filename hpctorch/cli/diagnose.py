@@ -12,9 +12,9 @@ from hpctorch.cli.build import request_of
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.finding import Finding, faults
 from hpctorch.errors import UsageError
+from hpctorch.secrets import redact
 from hpctorch.steps import history
 from hpctorch.steps.build import check
-from hpctorch.text import redact
 
 
 def register(commands: Any) -> None:

@@ -17,6 +17,7 @@ from hpctorch.errors import UsageError
 from hpctorch.host import container
 from hpctorch.host.executor import Executor
 from hpctorch.site.model import Container
+from hpctorch.workspace import standing
 
 
 def register(commands: Any) -> None:
@@ -59,6 +60,8 @@ def handle_doctor(arguments: argparse.Namespace) -> int:
         return survey.take(Executor().with_env(variables), command, cwd=os.getcwd(), timeout=arguments.timeout)
 
     reports = examine(take, arguments.fabric)
+    for report in reports if not arguments.container else ():
+        report.findings.extend(standing.of_python(report.survey, os.environ.get("HPCTORCH_BUILD", "")))
     findings = _merged(reports)
     if arguments.nodes and len(reports) < arguments.nodes:
         answered = f"only {', '.join(report.survey.host for report in reports)} answered"

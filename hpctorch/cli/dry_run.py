@@ -6,13 +6,14 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 
+from hpctorch import secrets
+from hpctorch.commands.forecast import forecast
 from hpctorch.plan import batch
 from hpctorch.plan.build import Command, PackagePlan, dry_plan, pip
+from hpctorch.secrets import redact
 from hpctorch.site.model import Site
 from hpctorch.steps.build import will_submit
 from hpctorch.steps.context import Request
-from hpctorch.steps.reuse import forecast
-from hpctorch.text import redact
 
 
 def describe(request: Request, *, here: bool) -> str:
@@ -32,7 +33,7 @@ def describe(request: Request, *, here: bool) -> str:
         "Modules": _modules(site),
         "Container": [f"{site.container.runtime}: {site.container.image}"] if site.container else [],
         "MPI": [f"unpacked from {site.mpi.tarball}"] if site.mpi.tarball else [],
-        "Setup": site.setup,
+        "Setup": secrets.hide_shell(site.setup),
         "Environment": [
             f"{layout}, with packages from {', '.join(site.conda.channels)}",
             f"conda: {' '.join(plan.install.conda)}",
@@ -43,16 +44,18 @@ def describe(request: Request, *, here: bool) -> str:
             f"{package.name} {package.version}".strip(): _package(package, str(prefix))
             for package in plan.packages.values()
         },
-        "Store": forecast(profile, list(plan.packages), os.environ),
+        "Store": forecast(request, submits=will_submit(request, here=here)),
         "Verify": [f"through activate.sh, alone and under `{site.mpi.launcher} -n 2`"],
         "Published": [f"to {site.publish}"] if site.publish else [],
-        "Set by activate.sh": [f"{name}={value}" for name, value in site.run_env.items()],
+        "Set by activate.sh": [f"{name}={value}" for name, value in secrets.hide(site.run_env).items()],
     }
     if will_submit(request, here=here):
         body = [f"exec {request.command}"]
         sections["Batch script"] = batch.script(batch.options(site), body, missing=missing).splitlines()
     blocks = ([f"  {line}".rstrip() for line in lines] for lines in sections.values())
-    return redact("\n\n".join("\n".join([title, *block]) for title, block in zip(sections, blocks) if block))
+    text = "\n\n".join("\n".join([title, *block]) for title, block in zip(sections, blocks) if block)
+    named = {name: os.environ.get(name, "") for name in profile.variables()}
+    return secrets.hide_values(redact(text), secrets.values_in({**named, **profile.inputs}))
 
 
 def _modules(site: Site) -> Iterator[str]:
@@ -68,7 +71,7 @@ def _package(package: PackagePlan, prefix: str) -> Iterator[str]:
     yield f"{source.kind} {source.location}" + (f" at {source.ref}" if source.ref else "")
     yield from (f"patch {patch}" for patch in package.patches)
     yield f"built with {package.front_end} in {package.tree}"
-    yield from (f"  {name}={value}" for name, value in sorted(package.variables.items()))
+    yield from (f"  {name}={value}" for name, value in sorted(secrets.hide(package.variables).items()))
     wheels = package.wheel_folder.with_name(f"{package.name}-<fingerprint>")
     for command in (*package.configure, package.compile, Command(pip(prefix, "install", f"{wheels}/*.whl"))):
         words = [*(f"{name}={value}" for name, value in command.variables.items()), *command.argv]

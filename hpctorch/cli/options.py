@@ -9,12 +9,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from hpctorch import secrets
+from hpctorch.secrets import redact
 from hpctorch.site.detect import this_site
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load
 from hpctorch.site.profile import Profile
 from hpctorch.steps import history
-from hpctorch.text import redact
 
 SITE = "NAME|FILE"
 Handler = Callable[[argparse.Namespace], Any]
@@ -38,6 +39,13 @@ def whole_number(least: int) -> Callable[[str], int]:
     return parse
 
 
+def name(text: str) -> str:
+    """An empty one is usually a script's unset variable, and must not mean the default."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
 def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--torch", metavar="VERSION", help="build this release, with the torchvision that goes with it")
     parser.add_argument(
@@ -47,18 +55,20 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="change a profile key; KEY+=VALUE appends to a list",
     )
-    parser.add_argument("--workspace", metavar="DIR", help="where to build")
+    parser.add_argument("--workspace", metavar="DIR", type=name, help="where to build")
     parser.add_argument("--nodes", metavar="N", type=whole_number(1), help="spread the compile over N nodes")
 
 
 def add_profile(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--site", metavar=SITE, help="the profile; default: the one that recognises this machine")
+    parser.add_argument(
+        "--site", metavar=SITE, type=name, help="the profile; default: the one that recognises this machine"
+    )
     add_settings(parser)
 
 
 def add_workspace_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--site", metavar=SITE, help="this site's workspace")
-    parser.add_argument("--workspace", metavar="DIR", help="this workspace")
+    parser.add_argument("--site", metavar=SITE, type=name, help="this site's workspace")
+    parser.add_argument("--workspace", metavar="DIR", type=name, help="this workspace")
 
 
 def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Profile:
@@ -85,12 +95,13 @@ def settings_of(arguments: argparse.Namespace) -> list[str]:
     return settings
 
 
-def profile_words(arguments: argparse.Namespace) -> list[str]:
+def profile_words(arguments: argparse.Namespace, *, with_secrets: bool) -> list[str]:
     """The same options again, for a script or a message."""
+    settings = arguments.set if with_secrets else map(secrets.hide_setting, arguments.set)
     words = ["--site", arguments.site] if arguments.site else ["--from-manifest", str(arguments.from_manifest)]
     words += ["--torch", arguments.torch] if arguments.torch else []
     words += ["--nodes", str(arguments.nodes)] if arguments.nodes else []
-    words += [word for setting in arguments.set for word in ("--set", setting)]
+    words += [word for setting in settings for word in ("--set", setting)]
     return words + (["--workspace", arguments.workspace] if arguments.workspace else [])
 
 

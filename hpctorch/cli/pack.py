@@ -16,7 +16,7 @@ from hpctorch.steps.pack import Choices, pack
 def register(commands: Any) -> None:
     parser = options.add_command(commands, "pack", handle_pack, reports=True)
     options.add_workspace_choice(parser)
-    parser.add_argument("--build", metavar="ID", help="default: the current one")
+    parser.add_argument("--build", metavar="ID", type=options.name, help="default: the current one")
     parser.add_argument("--out", metavar="DIR", type=Path, default=Path("wheelhouse"), help="default: ./wheelhouse")
     parser.add_argument(
         "--bundle", metavar="PATTERN", action="append", default=[], help="carry a library that would stay outside"
@@ -25,13 +25,15 @@ def register(commands: Any) -> None:
         "--exclude", metavar="PATTERN", action="append", default=[], help="leave a library to the target"
     )
     parser.add_argument("--patchelf", metavar="PATH", default="", help="default: the workspace's own")
+    parser.add_argument("--force", action="store_true", help="replace another build's wheels of the same name")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
 
 
 def handle_pack(arguments: argparse.Namespace) -> None:
     """Turn a build's wheels into ones that install elsewhere."""
     workspace = choose_workspace(arguments.site, arguments.workspace, may_guess=True)
-    choices = Choices(arguments.bundle, arguments.exclude, arguments.patchelf and os.path.abspath(arguments.patchelf))
+    patchelf = arguments.patchelf and os.path.abspath(arguments.patchelf)
+    choices = Choices(arguments.bundle, arguments.exclude, patchelf, arguments.force)
     with display.opened() as shown:
         packed = pack(workspace, arguments.build, arguments.out.absolute(), choices, shown, is_inside=arguments.inside)
     if arguments.json:

@@ -14,10 +14,10 @@ from hpctorch.cli import options
 from hpctorch.diagnose.finding import faults
 from hpctorch.errors import UsageError
 from hpctorch.plan.build import dry_plan
+from hpctorch.secrets import hide, redact
 from hpctorch.site import lookup
 from hpctorch.site.load import load
 from hpctorch.steps import new_site
-from hpctorch.text import redact
 
 
 def register(commands: Any) -> None:
@@ -51,14 +51,14 @@ def handle_list(arguments: argparse.Namespace) -> None:
 
 
 def handle_show(arguments: argparse.Namespace) -> None:
-    """Print a profile with `extends`, --set and its inputs applied."""
+    """Print a profile with `extends`, --set and its inputs applied, and its secrets hidden."""
     arguments.site = arguments.name or arguments.site
     profile = options.profile_of(arguments)
     inputs = {
-        **{name: {"default": value.replace("$", "$$")} for name, value in profile.inputs.items()},
+        **{name: {"default": value.replace("$", "$$")} for name, value in hide(profile.inputs).items()},
         **{name: {"help": text} for name, text in profile.missing.items()},
     }
-    tree = {**profile.tree, **({"inputs": inputs} if inputs else {})}
+    tree = {**profile.without_secrets(), **({"inputs": inputs} if inputs else {})}
     if arguments.json:
         options.print_json(tree)
     else:

@@ -1,4 +1,4 @@
-"""use and venv."""
+"""use, venv and verify."""
 
 from __future__ import annotations
 
@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from hpctorch.cli import options
+from hpctorch.cli.diagnose import print_findings
+from hpctorch.commands.verify import verify
+from hpctorch.diagnose.finding import faults
 from hpctorch.steps import manage, venv
 from hpctorch.steps.history import choose_build, choose_workspace
+from hpctorch.workspace.standing import NO_GPU_YET
 
 
 def register(commands: Any) -> None:
@@ -19,8 +23,11 @@ def register(commands: Any) -> None:
 
     parser = options.add_command(commands, "venv", handle_venv)
     parser.add_argument("folder", metavar="DIR")
-    options.add_workspace_choice(parser)
-    parser.add_argument("--build", metavar="ID", help="default: the one that is loaded, else the current one")
+    for each in (parser, options.add_command(commands, "verify", handle_verify, reports=True)):
+        options.add_workspace_choice(each)
+        each.add_argument(
+            "--build", metavar="ID", type=options.name, help="default: the one that is loaded, else the current one"
+        )
 
 
 def handle_use(arguments: argparse.Namespace) -> None:
@@ -32,3 +39,15 @@ def handle_venv(arguments: argparse.Namespace) -> None:
     """Make an environment of your own on top of a build."""
     build = choose_build(arguments.site, arguments.workspace, arguments.build)
     print(venv.create(build, Path(os.path.abspath(os.path.expanduser(arguments.folder)))))
+
+
+def handle_verify(arguments: argparse.Namespace) -> int:
+    """Run a build's checks again, on this node."""
+    build = choose_build(arguments.site, arguments.workspace, arguments.build)
+    verdict = verify(build)
+    if faults(verdict.findings):
+        closing = f"build {build.name} does not work on this node" + (f"\nlog: {verdict.log}" if verdict.log else "")
+    else:
+        closing = f"build {build.name} is verified" + (f", but it {NO_GPU_YET}" if verdict.awaits_gpu else "")
+    print_findings(verdict.findings, arguments, f"\n{closing}")
+    return 1 if faults(verdict.findings) else 0

@@ -26,7 +26,7 @@ def register(commands: Any) -> None:
     parsers["logs"].add_argument("-f", "--follow", action="store_true", help="keep printing until the build ends")
     parsers["logs"].add_argument("--path", action="store_true", help="print only where the log is")
     only = parsers["clean"].add_mutually_exclusive_group()
-    only.add_argument("--build", metavar="ID", help="remove this verified build, and nothing else")
+    only.add_argument("--build", metavar="ID", type=options.name, help="remove this build, and nothing else")
     only.add_argument(
         "--store",
         metavar="DAYS",
@@ -34,6 +34,9 @@ def register(commands: Any) -> None:
         nargs="?",
         const=30,
         help="remove the stored wheels that were not used for 30 days, or DAYS, and nothing else",
+    )
+    parsers["clean"].add_argument(
+        "--force", action="store_true", help="with --build: even if it is current, or under a venv"
     )
 
 
@@ -51,6 +54,11 @@ def handle_status(arguments: argparse.Namespace) -> None:
         "current": report["current"] or "none yet",
         "other builds": " ".join(name for name in report["builds"] if name != report["current"]),
         "published": "\n".join(f"{name} to {audience}" for name, audience in report["published"].items()),
+        "attention": "\n".join(
+            f"{name}: {each['name']}: {each['summary']}" + (f"\n  fix: {each['fix']}" if each["fix"] else "")
+            for name, found in report["concerns"].items()
+            for each in found
+        ),
         "held by": report["held_by"],
         "last run": run.get("status"),
         "job": run.get("job") and " ".join(filter(None, [run["job"], run["slurm"]])),
@@ -97,4 +105,5 @@ def handle_clean(arguments: argparse.Namespace) -> None:
     if arguments.store is not None:
         print(manage.prune_store(choose_store(arguments.site, arguments.workspace), arguments.store))
         return
-    print(manage.clean(choose_workspace(arguments.site, arguments.workspace, may_guess=False), arguments.build))
+    workspace = choose_workspace(arguments.site, arguments.workspace, may_guess=False)
+    print(manage.clean(workspace, arguments.build, force=arguments.force))

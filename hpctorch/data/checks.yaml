@@ -50,6 +50,8 @@ runtimes:
     families: [OACC, GOMP]
     by_hand: ln -sfn {good} {prefix}/lib/libgomp.so.1
     also: [libgomp.so]
+    # Clang links LLVM's runtime, and GNU's beside it would be a second one.
+    only_if_linked: {flag: -fopenmp, library: -lgomp}
 
 # A row applies when all its conditions hold:
 #   enabled, disabled: switches, which count as on when unset.   unset: variables.   empty: folders of the checkout.

@@ -31,3 +31,6 @@ killed:
   - terminated with signal 9  # collect2
   - out of memory allocating
   - virtual memory exhausted
+
+# Files in a source tree that are no edit to it, as shell patterns: editors and Python leave them, or any build redoes them.
+by_products: ["*.egg-info/*", "*__pycache__/*", "*.sw[a-p]", "*~", "*.#*", "*.nfs[0-9a-f]*"]

@@ -1,4 +1,25 @@
-# Included after project(). Hands CMake what PyTorch does not forward from the environment.
+# Included after each project(). Hands CMake what PyTorch does not take from the environment.
 if(DEFINED ENV{PYTHON_SIX_SOURCE_DIR})
   set(PYTHON_SIX_SOURCE_DIR "$ENV{PYTHON_SIX_SOURCE_DIR}" CACHE PATH "Keeps NNPACK from downloading six")
+endif()
+
+# Fortran libraries disagree on how a function returns a complex number. For these, PyTorch up to 2.8 may assume MKL's
+# way without a test, and complex dot products then come out wrong: pytorch/pytorch pull request 143846. CBLAS is the
+# same in all of them.
+if("$ENV{BLAS}" MATCHES "^(OpenBLAS|ATLAS|BLIS|FlexiBLAS|Generic)$")
+  set(BLAS_USE_CBLAS_DOT TRUE)
+endif()
+
+# These two can be built without CBLAS, and the link would say so only at the end of the compile.
+function(hpctorch_require_cblas)
+  include(CheckFunctionExists)
+  set(CMAKE_REQUIRED_LIBRARIES ${BLIS_LIB} ${BLAS_LIBRARIES} ${LAPACK_LIBRARIES} -fopenmp m)
+  check_function_exists(cblas_zdotu_sub HPCTORCH_HAS_CBLAS)
+  if(NOT HPCTORCH_HAS_CBLAS)
+    message(FATAL_ERROR "This BLAS has no CBLAS interface, which complex dot products need. "
+                        "Load a BLAS that has one, or remove torch.env.BLAS.")
+  endif()
+endfunction()
+if("$ENV{BLAS}" MATCHES "^(BLIS|Generic)$" AND PROJECT_NAME STREQUAL "Torch" AND CMAKE_VERSION VERSION_GREATER 3.19)
+  cmake_language(DEFER CALL hpctorch_require_cblas)
 endif()

@@ -17,6 +17,15 @@ blas:
   OpenBLAS: {packages: [openblas], home: OpenBLAS_HOME}
   MKL: {packages: [mkl-devel], home: INTEL_MKL_DIR}
 
+# conda-forge's default OpenBLAS has threads of its own, beside torch's OpenMP. NumPy brings it in even under MKL.
+# The OpenMP variant comes with LLVM's runtime in libgomp's place, so GNU's is installed to go back to.
+openblas:
+  packages: [libopenblas, openblas]
+  wrong_build: pthreads
+  right_build: "*openmp*"
+  runtime: libgomp
+  replaced_with_it: [_openmp_mutex]
+
 # NNPACK would download it while configuring: CMakeLists.txt of Maratyszcza/NNPACK.
 offline: [six]
 
@@ -40,6 +49,13 @@ bundled_nccl:
 
 # The store in a user's home keeps its most recently used wheels up to this size. A CUDA wheel takes up to 1 GB.
 own_store_gigabytes: 4
+
+# Under the folder that the profile names for each, the headers that hold its version.
+version_headers:
+  nccl: [include/nccl.h, include/rccl/rccl.h]
+  cudnn: [include/cudnn_version.h, include/cudnn.h]
+  magma: [include/magma_types.h]
+  aotriton: [include/aotriton/config.h]
 
 # Libraries that come with a node's GPU driver.
 drivers: [libcuda., libnvidia-]

@@ -25,11 +25,29 @@ active_state: [CONDA_DEFAULT_ENV, CONDA_SHLVL, CONDA_PROMPT_MODIFIER, CONDA_BACK
 search_paths: [PATH, LD_LIBRARY_PATH, LIBRARY_PATH, CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, PKG_CONFIG_PATH,
                CMAKE_PREFIX_PATH]
 
-# These reach a build from any shell, and a stored wheel is only for the same values.
+# These reach a build from any shell, and are part of a wheel's identity.
 also_shaping: [
-  CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, LIBRARY_PATH, LD_RUN_PATH, PKG_CONFIG_PATH, ATEN_*, MKLROOT, MKL_ROOT,
-  INTEL_*_DIR, MKLDNN_*, OpenBLAS_HOME, BLIS_HOME, MAGMA_HOME, ONNX_*, SELECTED_OP_LIST, TRACING_BASED, INSTALL_TEST,
-  STATIC_DISPATCH_BACKEND, TORCH_CUDA_*, NCCL_ROOT*, CUDNN_ROOT*, CUSPARSELT_*, CUDSS_*,
+  CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, LIBRARY_PATH, LD_RUN_PATH, PKG_CONFIG_PATH, COMPILER_PATH, GCC_EXEC_PREFIX,
+  OMPI_*FLAGS, OMPI_LIBS, MPICH_*FLAGS, ATEN_STATIC_CUDA, ATEN_AVX512_256, MKLROOT, MKL_ROOT, INTEL_*_DIR,
+  MKLDNN_CPU_RUNTIME, MKLDNN_THREADING, OpenBLAS_HOME, BLIS_HOME, FlexiBLAS_HOME, Atlas_ROOT_DIR, GENERIC_BLAS_LIBRARIES,
+  ACL_ROOT_DIR, MAGMA_HOME, ONNX_ML, ONNX_NAMESPACE, SELECTED_OP_LIST, TRACING_BASED, INSTALL_TEST,
+  STATIC_DISPATCH_BACKEND, PYTORCH_EXTRA_INSTALL_REQUIREMENTS, NCCL_ROOT*, CUDNN_ROOT*, CUSPARSELT_*, CUDSS_*,
+  NVSHMEM_HOME, UCC_HOME, UCX_HOME, libuv_ROOT, NUMA_ROOT_DIR,
+]
+
+# What makes a compiler target the CPU that it runs on: flags in any build variable, and switches that add the first.
+native:
+  flags: [-march=native, -mcpu=native, -mtune=native, -xHost]
+  switches: [USE_NATIVE_ARCH]
+
+# Of what `setup` sets, these two groups are published without being named in publish_env.allow.
+toolchain: [
+  MANPATH, INFOPATH, LD_RUN_PATH, CUDA_HOME, CUDA_PATH, CUDA_ROOT, CUDNN_HOME, CUDNN_DIR, CUDNN_PATH, CUDNN_ROOT*, ROCM_HOME,
+  ROCM_PATH, HIP_PATH, MKLROOT, MKL_*, OMP_*, OPENBLAS_*, MPI_HOME, MPI_ROOT, MPI_DIR, MPICC, MPICXX, OPAL_*, HPCX_*, CRAY_*,
+]
+fabric: [
+  NCCL_*, RCCL_*, OFI_NCCL_*, TORCH_NCCL_*, GLOO_*, FI_*, RDMAV_*, UCX_*, UCC_*, HCOLL_*, SHARP_*, OMPI_*, PRTE_*,
+  PMIX_MCA_*, MPICH_*, MV2_*, MVP_*, I_MPI_*, PSP_*, PSM2_*, HSA_*, SLURM_MPI_TYPE,
 ]
 
 # A shell's and a module system's own records, which a modulefile must not repeat.

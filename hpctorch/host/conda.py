@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import files, prefixes
+from hpctorch.host import access, files, prefixes
 from hpctorch.host.executor import Executor
+from hpctorch.secrets import redact
 from hpctorch.site.model import Conda as CondaSettings
-from hpctorch.text import redact
 
 PROGRAMS = ("micromamba", "mamba", "conda")
 SOLVE_SECONDS = 45
@@ -80,6 +80,10 @@ class Conda:
         # They all register new environments in ~/.conda, so they get another home, with links to the user's settings.
         home = cache / "home"
         home.mkdir(parents=True, exist_ok=True)
+        # conda writes a private channel's URL, token and all, into its cache and into each environment.
+        self.has_token = any(redact(channel) != channel for channel in channels)
+        if self.has_token:
+            access.close(cache)
         real_home = Path(executor.env.get("HOME", "/"))
         settings = {"CONDARC": ".condarc", "MAMBARC": ".mambarc", "NETRC": ".netrc"}
         sites_settings = Path(program).resolve().parent.parent / ".condarc"
@@ -105,6 +109,8 @@ class Conda:
 
     def _run(self, command: str, prefix: Path, *arguments: str | Path) -> None:
         self.executor.run([self.program, command, "--yes", "--prefix", prefix, *arguments])
+        if self.has_token:
+            access.close(prefix / "conda-meta")
 
     def create(self, prefix: Path, specs: Sequence[str]) -> None:
         files.remove(prefix)
@@ -112,6 +118,10 @@ class Conda:
 
     def install(self, prefix: Path, specs: Sequence[str]) -> None:
         self._run("install", prefix, "--freeze-installed", *self.channels, *specs)
+
+    def swap(self, prefix: Path, specs: Sequence[str]) -> None:
+        """Unlike `install`, this may change what is there."""
+        self._run("install", prefix, *self.channels, *specs)
 
     def drop(self, prefix: Path, names: Sequence[str]) -> None:
         """Remove these and nothing else."""

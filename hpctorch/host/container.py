@@ -9,7 +9,7 @@ from pathlib import Path
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import files
 from hpctorch.host.executor import Executor
-from hpctorch.plan.build import fingerprint
+from hpctorch.plan.identity import fingerprint
 from hpctorch.site.model import Container
 from hpctorch.site.schema import is_url
 

@@ -20,7 +20,9 @@ import psutil
 from plumbum import local
 
 from hpctorch.errors import BuildError, CommandFailed
-from hpctorch.text import last_lines, redact
+from hpctorch.host import files
+from hpctorch.secrets import redact
+from hpctorch.text import last_lines
 
 Argv = Sequence[Union[str, Path]]
 
@@ -59,10 +61,12 @@ class Log:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.peak_memory = 0
+        self.reword: Callable[[str], str] = str
 
     def write(self, text: str) -> None:
-        with self.path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(redact(text))
+        """For its owner alone, since commands print secrets that no pattern knows."""
+        with open(self.path, "a", encoding="utf-8", errors="replace", opener=files.opener(files.PRIVATE)) as file:
+            file.write(self.reword(redact(text)))
 
     @property
     def length(self) -> int:

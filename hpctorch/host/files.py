@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +33,16 @@ def replacing(path: Path) -> Iterator[Path]:
         fresh.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, mode: int = 0o666) -> None:
-    with replacing(path) as fresh, open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+def opener(mode: int) -> Callable[[str, int], int]:
+    return lambda name, flags: os.open(name, flags, mode)
+
+
+def write_text(path: Path, text: str, mode: int = 0o666, *, keep_mode: bool = False) -> None:
+    """With `keep_mode`, a file that is already there keeps its permissions, whatever the umask."""
+    with replacing(path) as fresh, open(fresh, "wb", opener=opener(mode)) as file:
         file.write(os.fsencode(text))
+        if keep_mode and path.exists():
+            shutil.copymode(path, fresh)
 
 
 @contextlib.contextmanager
@@ -52,8 +61,12 @@ def point(link: Path, target: Path | str) -> None:
         fresh.symlink_to(target)
 
 
-def write_record(path: Path, content: Mapping[str, Any], mode: int = 0o666) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **content}, indent=1, default=str) + "\n", mode)
+def write_record(
+    path: Path, content: Mapping[str, Any], mode: int = 0o666, *, keep_mode: bool = False, is_large: bool = False
+) -> None:
+    """Indenting would take a large one several times as long."""
+    text = json.dumps({"format": FORMAT, **content}, indent=None if is_large else 1, default=str)
+    write_text(path, text + "\n", mode, keep_mode=keep_mode)
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -74,6 +87,16 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def cannot_grow(folder: Path) -> str:
+    """The system's words if the disk or the quota is full. The trial is as large as a file that a failure may free."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            os.posix_fallocate(trial.fileno(), 0, 16 << 20)
+    except OSError as error:
+        return os.strerror(error.errno) if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+    return ""
 
 
 def digest(path: Path | str) -> str:

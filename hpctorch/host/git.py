@@ -11,7 +11,8 @@ from pathlib import Path
 from hpctorch.errors import BuildError, CommandFailed
 from hpctorch.host import files
 from hpctorch.host.executor import Executor
-from hpctorch.text import last_lines, redact
+from hpctorch.secrets import redact
+from hpctorch.text import last_lines
 
 # Short enough that a job on a node without a network stops within a minute.
 CONNECT_SECONDS = 40
@@ -103,7 +104,10 @@ class Git:
     def changes(self, folder: Path) -> Iterator[tuple[str, str]]:
         """What differs from the commit, in submodules too, with a digest of its present content."""
         listing = self._read(folder, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=none")
-        for name in sorted(entry[3:] for entry in listing.split("\0") if entry):
+        # `git status` does not look at files that are marked assume-unchanged or skip-worktree.
+        tags = self._read(folder, "ls-files", "-v", "-z", "--recurse-submodules")
+        unwatched = re.findall(r"(?:^|(?<=\0))[a-zS] ([^\0]+)", tags)
+        for name in sorted({*(entry[3:] for entry in listing.split("\0") if entry), *unwatched}):
             path = folder / name
             if path.is_symlink():
                 yield name, os.readlink(path)
@@ -134,6 +138,15 @@ class Git:
         """Give a copy just enough of a repository for its build to record the commit."""
         self.executor.output("git", "init", "--quiet", tree)
         (tree / ".git/HEAD").write_text(f"{commit}\n")
+
+    def diff(self, parent: Path, patch: Path) -> None:
+        """From the folder `a` to the folder `b`, whatever the user's own settings are."""
+        plain = self.executor.with_env({"GIT_CONFIG_NOSYSTEM": "1", "HOME": str(parent), "XDG_CONFIG_HOME": ""})
+        options = ["--no-index", "--no-prefix", "--binary", "--no-renames", "--no-ext-diff", "--no-color"]
+        answer = plain.ask("git", "diff", *options, "a", "b", cwd=parent, timeout=None)
+        if answer.code > 1:
+            raise BuildError(f"git diff failed:\n{last_lines(answer.err)}")
+        files.write_text(patch, answer.out)
 
     def apply(self, patch: Path, tree: Path) -> str:
         """What git objects to, or nothing."""

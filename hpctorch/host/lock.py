@@ -1,6 +1,7 @@
 """One build at a time in a workspace, from any host.
 
-flock is missing or per node on many cluster file systems, and cannot be passed to a job. So the lock is a folder of
+filelock, which guards small records, cannot serve here: a job that waits in the queue holds the workspace, and has no
+process to hold a lock. flock is also missing or per node on many cluster file systems. So the lock is a folder of
 numbered owner files, of which the highest counts. Creating the next number is atomic, so of several builds that find
 the owner gone, one wins.
 """

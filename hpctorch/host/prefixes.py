@@ -12,6 +12,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from hpctorch.host import elf, files
 from hpctorch.host.checkout import text_of
 
@@ -41,14 +43,32 @@ def records(prefix: Path) -> list[Record]:
     ]
 
 
-def distributions(prefix: Path) -> list[Path]:
+def distributions(prefix: Path, without: Collection[str] = ()) -> list[Path]:
     """The .dist-info folders. conda links python3.1 to python3.1x."""
-    return sorted({path.resolve() for path in prefix.glob("lib/python3.*/site-packages/*.dist-info")})
+    folders = {path.resolve() for path in prefix.glob("lib/python3.*/site-packages")}
+    return sorted(info for folder in folders for info in folder.glob("*.dist-info") if name_of(info) not in without)
 
 
-def contents(prefix: Path) -> list[str]:
+def name_of(info: Path) -> str:
+    return canonicalize_name(info.name.partition("-")[0])
+
+
+def files_of(info: Path, prefix: Path) -> list[str]:
+    """What a distribution's RECORD lists, relative to the prefix."""
+    folder = os.path.relpath(info.parent, prefix.resolve())
+    rows = csv.reader(text_of(info / "RECORD").splitlines())
+    return [os.path.normpath(os.path.join(folder, row[0])) for row in rows if row]
+
+
+def contents(prefix: Path, without: Collection[str]) -> list[str]:
     """Every package and its version, from conda and from pip."""
-    return [path.stem for path in (*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix))]
+    return [path.stem for path in (*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix, without))]
+
+
+def state(prefix: Path, without: Collection[str]) -> list[object]:
+    """Changes whenever conda or pip installs or removes something, even the same version again."""
+    markers = [*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix, without)]
+    return [(path.name, path.stat().st_mtime_ns) for path in markers]
 
 
 def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
@@ -57,8 +77,8 @@ def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
     tracked = {name for record in known for name in record.files if name.endswith("/METADATA")}
     from_pip = [
         _requirement(info)
-        for info in distributions(prefix)
-        if str(info.relative_to(root) / "METADATA") not in tracked and info.stem.split("-")[0] not in without
+        for info in distributions(prefix, without)
+        if str(info.relative_to(root) / "METADATA") not in tracked
     ]
     return [f"{record.name}={record.version}={record.build}" for record in known], from_pip
 
@@ -77,15 +97,15 @@ def exact_requirement(name: str, version: str, origin: Mapping[str, Any]) -> str
     return f"{name} @ {url}" + (f"#subdirectory={inner}" if inner else "")
 
 
-def compiled_against(prefix: Path) -> dict[str, str]:
+def compiled_against(prefix: Path, without: Collection[str]) -> dict[str, str]:
     """The versions of the packages that have headers or libraries, and of pip's that have headers."""
     conda = {
         record.name: f"{record.version} {record.build}"
         for record in records(prefix)
         if any(name.endswith(".h") or fnmatchcase(name, "lib/lib*.so*") for name in record.files)
     }
-    with_headers = (info for info in distributions(prefix) if ".h," in text_of(info / "RECORD"))
-    from_pip = dict(info.stem.split("-", 1) for info in with_headers if not info.name.startswith("torch"))
+    with_headers = (info for info in distributions(prefix, without) if ".h," in text_of(info / "RECORD"))
+    from_pip = dict(info.stem.split("-", 1) for info in with_headers)
     return {**from_pip, **conda}
 
 
@@ -99,13 +119,24 @@ def copy_changes(source: Path, prefix: Path) -> None:
             files.remove(prefix / gone[-1])
     root = source.resolve()
     for info in distributions(source):
-        if (info / "RECORD").is_file() and str(info.relative_to(root) / "METADATA") not in tracked:
-            rows = csv.reader((info / "RECORD").read_text("utf-8").splitlines())
-            tracked -= {os.path.relpath(info.parent / row[0], root) for row in rows if row}
+        if str(info.relative_to(root) / "METADATA") not in tracked:
+            tracked -= set(files_of(info, source))
     for name in files.walk(source, skip={"conda-meta"}):
         original = source / name
         if name not in tracked and "__pycache__" not in name and (original.is_symlink() or original.is_file()):
             _copy(original, prefix / name, os.fsencode(source), os.fsencode(prefix), is_script=name.startswith("bin/"))
+
+
+def carry_over(source: Path, prefix: Path, without: Collection[str]) -> list[str]:
+    """Copies those of pip's packages in `source` that `prefix` lacks and that are whole. Returns their names."""
+    carried = []
+    for info in distributions(source, {*without, *map(name_of, distributions(prefix))}):
+        names = [name for name in files_of(info, source) if not name.endswith(".pyc")]
+        if names and all(os.path.lexists(source / name) for name in names):
+            for name in names:
+                _copy(source / name, prefix / name, b"", b"", is_script=False)
+            carried.append(name_of(info))
+    return carried
 
 
 def _copy(original: Path, copy: Path, old: bytes, new: bytes, *, is_script: bool) -> None:

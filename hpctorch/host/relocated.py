@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.host.executor import Executor
-from hpctorch.plan.build import fingerprint
+from hpctorch.plan.identity import fingerprint
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Shortfall:
 
 
 def _of_compiler(executor: Executor, compiler: str, name: str) -> Path | None:
+    if condition := table("checks")["runtimes"][name].get("only_if_linked"):
+        link = executor.ask(compiler, "-###", condition["flag"], "-x", "c++", "/dev/null")
+        if link.ok and condition["library"] not in link.text:
+            return None
     path = Path(executor.ask(compiler, f"-print-file-name={name}").out.strip())
     return path.resolve() if path.is_absolute() and path.exists() else None
 
@@ -45,11 +49,11 @@ def shortfall(executor: Executor, compiler: str, prefix: Path, name: str) -> Sho
     return Shortfall(missing, own[-1] if own else needed)
 
 
-def repair(executor: Executor, compiler: str, prefix: Path) -> list[str]:
+def repair(executor: Executor, compiler: str, prefix: Path, only: str = "") -> list[str]:
     """Says what it did."""
     done = []
     for name, row in table("checks")["runtimes"].items():
-        if found := shortfall(executor, compiler, prefix, name):
+        if name.startswith(only) and (found := shortfall(executor, compiler, prefix, name)):
             good, was = found.good, (prefix / "lib" / name).resolve().name
             if good.parent != prefix / "lib":
                 good = prefix / "lib" / f"hpctorch-{good.name}"

@@ -8,12 +8,12 @@ import shlex
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import translate
 from pathlib import Path
 
-from hpctorch.data import table
 from hpctorch.errors import BuildError
 from hpctorch.host.executor import Executor
+from hpctorch.plan.changes import Effect
+from hpctorch.plan.variables import matching, search_path
 from hpctorch.site.model import Modules, Site
 from hpctorch.text import last_lines, nearest
 
@@ -35,14 +35,8 @@ class SiteShell:
     init: str = ""
     module_path: str = ""  # before the profile added to it
     modules: Sequence[str] = ()  # the profile's, with their full versions
-    from_setup: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)  # before and after
+    from_setup: Effect = field(default_factory=dict)
     python_path: str = ""  # that the modules set for the site's own Python
-
-
-def matching(env: Mapping[str, str], *groups: str) -> dict[str, str]:
-    """The variables in these groups of variables.yaml."""
-    pattern = re.compile("|".join(translate(name) for group in groups for name in table("variables")[group]))
-    return {name: value for name, value in env.items() if pattern.match(name)}
 
 
 def scrubbed(caller: Mapping[str, str]) -> dict[str, str]:
@@ -58,10 +52,10 @@ def scrubbed(caller: Mapping[str, str]) -> dict[str, str]:
 
 
 def _tidied(env: dict[str, str], unwanted: Iterable[str] = ()) -> dict[str, str]:
-    """An empty entry in a search path means the current folder."""
+    """An empty entry in a search path means the current folder, and a repeated one would change a wheel's identity."""
     skipped = {"", *unwanted}
     for name, value in matching(env, "search_paths").items():
-        env[name] = ":".join(entry for entry in value.split(":") if entry.rstrip("/") not in skipped)
+        env[name] = search_path(entry for entry in value.split(":") if entry.rstrip("/") not in skipped)
         if not env[name]:
             del env[name]
     return env
@@ -88,7 +82,7 @@ def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
         return SiteShell(env)
     init = find_init(site.modules, env)
     actions = _module_actions(site.modules, init) if site.modules else []
-    actions += [(line, f"the setup line `{line}` failed") for line in site.setup]
+    actions += [(line, f"{_named(number, line)} failed") for number, line in enumerate(site.setup, start=1)]
     with tempfile.TemporaryDirectory(prefix="hpctorch-", dir="/tmp") as scratch:
         position, before, after, available = (Path(scratch, name) for name in ("position", "0", "1", "available"))
         lines = setup_preamble(site, init)
@@ -111,6 +105,12 @@ def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
     changed = {name: (earlier.get(name), left.get(name)) for name in {*earlier, *left} - set(never)}
     from_setup = {name: values for name, values in sorted(changed.items()) if values[0] != values[1]}
     return SiteShell(kept, init, module_path, resolved, from_setup, earlier.get("PYTHONPATH", ""))
+
+
+def _named(number: int, line: str) -> str:
+    """Not by its text, which may hold a secret, since the message can end up in a job's output."""
+    command = re.match(r"\s*([\w.]+)", line)
+    return f"line {number} of setup" + (f" (`{command[1]} ...`)" if command else "")
 
 
 def _variables(dump: Path) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hpctorch.errors import BuildError
 from hpctorch.host import files
 from hpctorch.host.executor import Executor
 from hpctorch.host.git import CONNECT_SECONDS, Git
-from hpctorch.text import redact
+from hpctorch.secrets import redact
 
 
 def _plain_files(folder: Path, ours: Iterable[Path]) -> list[str]:
@@ -31,8 +32,23 @@ def names_in(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
     return git.working_files(folder) if git.head(folder) else _plain_files(folder, ours)
 
 
+def activity(git: Git, path: Path, ours: Iterable[Path]) -> object:
+    """Differs if a folder's file or a tarball was written in between, even if it was then changed back."""
+    paths = [os.path.join(path, name) for name in names_in(git, path, ours)] if path.is_dir() else [path.resolve()]
+    seen = ((each, os.lstat(each)) for each in paths)
+    return [(each, status.st_size, status.st_ctime_ns) for each, status in seen if not stat.S_ISDIR(status.st_mode)]
+
+
 def is_behind_a_link(root: Path, name: str) -> bool:
     return any((root / parent).is_symlink() for parent in list(Path(name).parents)[:-1])
+
+
+def make_parents(tree: Path, name: str) -> None:
+    """As real folders, in place of any link or file."""
+    for parent in reversed(list(Path(name).parents)[:-1]):
+        if (tree / parent).is_symlink() or (tree / parent).is_file():
+            (tree / parent).unlink()
+    (tree / name).parent.mkdir(parents=True, exist_ok=True)
 
 
 def copy_entry(folder: Path, tree: Path, name: str) -> None:
@@ -40,10 +56,7 @@ def copy_entry(folder: Path, tree: Path, name: str) -> None:
     original, copy = folder / name, tree / name
     if is_behind_a_link(folder, name):
         return  # git still lists what was in a folder that has become a link
-    for parent in reversed(list(Path(name).parents)[:-1]):
-        if (tree / parent).is_symlink() or (tree / parent).is_file():
-            (tree / parent).unlink()
-    copy.parent.mkdir(parents=True, exist_ok=True)
+    make_parents(tree, name)
     if original.is_symlink() or copy.is_symlink() or not (original.is_dir() and copy.is_dir()):
         files.remove(copy)
     if original.is_symlink():

@@ -7,44 +7,90 @@ import hashlib
 import os
 import platform
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from hpctorch.data import table
 from hpctorch.errors import BuildError
+from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor
-from hpctorch.host.shell import SiteShell, matching
+from hpctorch.host.shell import SiteShell
 from hpctorch.plan.facts import Toolchain
+from hpctorch.plan.variables import matching, native_flags
 from hpctorch.site.model import Gpu, Site
 
 GPU_COMPILERS = {"cuda": "nvcc", "rocm": "hipcc"}
 
 
 def probe(site: Site, shell: SiteShell) -> Toolchain:
-    executor = Executor({**shell.env, "LC_ALL": "C"})
-    cc, cxx = (_wrapper(executor, key, getattr(site.compilers, key)) for key in ("cc", "cxx"))
-    description = describe(executor, cc, "c") + describe(executor, cxx, "c++")
+    # torch.env may change what is behind a wrapper, as OMPI_CXX does.
+    executor = Executor({**shell.env, **site.torch.env, "LC_ALL": "C"})
+    cc, cxx = (_wrapper(Executor(shell.env), key, getattr(site.compilers, key)) for key in ("cc", "cxx"))
+    inherited = matching(shell.env, "shaping")
+    native = sorted({flag for package in site.packages for flag in native_flags({**inherited, **package.env})})
+    with ThreadPoolExecutor() as pool:  # a build with nothing to do waits for these
+        asked = {
+            "c": pool.submit(describe, executor, cc, "c"),
+            "c++": pool.submit(describe, executor, cxx, "c++"),
+            "linker": pool.submit(_linker, executor, cxx),
+        }
+        mpi = pool.submit(_preprocessed, executor, [cc], ["-dD", "-P"], b"#include <mpi.h>\n")
+    programs = {name: answer.result() for name, answer in asked.items()}
     home = target = ""
     roots: list[str] = []
+    gpu_parts: dict[str, str] = {}
     if site.gpu:
         home = site.gpu.home or _gpu_home(executor, site.gpu)
-        description += describe_gpu(executor, site.gpu, home)
+        gpu_parts = _gpu_parts(executor, site.gpu, home)
         # conda's toolkit keeps its headers under targets/ alone.
         if not os.path.exists(f"{home}/include/cuda_runtime.h"):
             target = next(iter(glob.glob(f"{glob.escape(home)}/targets/*-linux")), "")
         named = (site.gpu.nccl, site.gpu.cudnn, site.gpu.magma, target or home, f"{home}/extras/CUPTI")
         roots = [root for root in named if isinstance(root, str) and root]
+    # GCC names itself. Any other compiler is reached through the wrapper.
+    gcc = re.search(r"^COLLECT_GCC=(.+)$", programs["c++"], re.MULTILINE)
     return Toolchain(
         cc=cc,
         cxx=cxx,
-        real_cxx=real_compiler(executor, cxx, "c++"),
-        identity=hashlib.sha256(os.fsencode(description)).hexdigest()[:16],
+        real_cxx=(gcc and executor.which(gcc[1])) or cxx,
+        identity=_digest(programs["c"] + programs["c++"] + gpu_parts.get("compiler", "")),
         platform=platform_name(),
         modules=[name for name in shell.env.get("LOADEDMODULES", "").split(":") if name] if site.modules else [],
-        inherited=matching(shell.env, "shaping"),
+        inherited=inherited,
+        ambient=matching(shell.env, "also_shaping"),
+        programs=programs,
+        mpi=mpi.result(),
+        gpu_parts=gpu_parts,
+        native=_preprocessed(executor, [cc, cxx], [*native, "-dM"]) if native else "",
         gpu_home=home,
         gpu_target=target,
         has_nvjpeg=bool(home) and os.path.exists(f"{home}/include/nvjpeg.h"),
         library_folders={root: name for root in roots if (name := _library_folder(root))},
     )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def _preprocessed(executor: Executor, wrappers: Sequence[str], flags: Sequence[str], code: bytes = b"") -> str:
+    """A digest of the declarations and macros that the wrappers see."""
+    answers = (executor.ask(wrapper, *flags, "-E", "-x", "c", "-", feed=code) for wrapper in wrappers)
+    return _digest("\n".join(line for answer in answers for line in sorted(answer.out.splitlines())))
+
+
+def _linker(executor: Executor, wrapper: str) -> str:
+    return executor.ask(executor.ask(wrapper, "-print-prog-name=ld").out.strip() or "ld", "--version").out
+
+
+def _gpu_parts(executor: Executor, gpu: Gpu, home: str) -> dict[str, str]:
+    """By their contents, since a library may be upgraded behind the same path."""
+    parts = {"compiler": executor.ask(f"{home}/bin/{GPU_COMPILERS[gpu.kind]}", "--version").out}
+    for key, headers in table("packages")["version_headers"].items():
+        if isinstance(root := getattr(gpu, key), str) and root:
+            parts[key] = _digest("".join(text_of(Path(root, header)) for header in headers))
+    return parts
 
 
 def describe(executor: Executor, wrapper: str, language: str) -> str:
@@ -54,28 +100,8 @@ def describe(executor: Executor, wrapper: str, language: str) -> str:
     return "".join(line for line in text.splitlines(keepends=True) if not line.startswith("LIBRARY_PATH="))
 
 
-def describe_gpu(executor: Executor, gpu: Gpu, home: str) -> str:
-    return executor.ask(f"{home}/bin/{GPU_COMPILERS[gpu.kind]}", "--version").out
-
-
 def platform_name() -> str:
     return f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
-
-
-def mpi_macros(executor: Executor, wrapper: str) -> list[str]:
-    """They hold its version, which the wrapper's flags do not."""
-    return sorted(executor.ask(wrapper, "-E", "-dM", "-x", "c", "-", feed=b"#include <mpi.h>\n").out.splitlines())
-
-
-def native_target(executor: Executor, wrapper: str) -> list[str]:
-    """What -march=native means on this host."""
-    return sorted(executor.ask(wrapper, "-march=native", "-E", "-dM", "-x", "c", "/dev/null").out.splitlines())
-
-
-def real_compiler(executor: Executor, wrapper: str, language: str) -> str:
-    """GCC names itself. Any other compiler is reached through the wrapper."""
-    named = re.search(r"^COLLECT_GCC=(.+)$", describe(executor, wrapper, language), re.MULTILINE)
-    return (named and executor.which(named[1])) or wrapper
 
 
 def linked_mpi(executor: Executor, wrapper: str, scratch: Path) -> list[str]:

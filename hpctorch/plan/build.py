@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from hpctorch.data import table
-from hpctorch.plan import variables, versions
+from hpctorch.plan import identity, variables, versions
 from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Environment, Facts, Toolchain
+from hpctorch.plan.identity import KeyInputs, fingerprint
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.packages import Packages, packages_for
 from hpctorch.site.model import Package, Site
@@ -22,6 +21,7 @@ JOB_COUNTS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 class Command:
     argv: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
+    rewrites_sources: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,21 @@ class PackagePlan:
     after_an_edit: Sequence[Command]
     compile: Command
     wheel_folder: Path
-    fingerprint: str
+    inputs: KeyInputs
+    fingerprint: str  # of those, and of where in this workspace the wheel's libraries are
     configuration: str  # the same, but for an editable torch without its sources
     most_jobs: int  # 0 unless the profile sets a limit
+
+    @property
+    def key(self) -> str:
+        """Its name in a store."""
+        return f"{self.name}-{fingerprint(self.inputs)}"
 
 
 @dataclass(frozen=True)
 class Plan:
     id: str
+    portable_id: str  # the same on a login node and on a compute node that has another CPU
     folder: Path
     prefix: Path  # of the environment that the wheels are installed into
     environment: Environment
@@ -56,13 +63,8 @@ class Plan:
     def torch(self) -> PackagePlan:
         return self.packages["torch"]
 
-    @property
-    def site_packages(self) -> Path:
-        return self.prefix / f"lib/python{self.environment.python}/site-packages"
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    def site_packages(self, prefix: Path) -> Path:
+        return prefix / f"lib/python{self.environment.python}/site-packages"
 
 
 def pip(prefix: str | Path, *arguments: str | Path) -> list[str]:
@@ -81,12 +83,10 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         identity="",
     )
     settings = variables.torch_variables(site, facts.toolchain, environment, version)
-    # Without the store it is another build, so that no wheel from there stands in.
-    basis = (site.container.image if site.container else "") + ("unstored" if site.paths.store is False else "")
-    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, basis)}
+    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, "")}
     torch = packages["torch"]
     edited = facts.checkouts.get("torch") if site.torch.editable else None
-    against = fingerprint(torch.configuration, edited.interface) if edited else torch.fingerprint
+    against = fingerprint(torch.configuration, edited.interface) if edited else torch.key
     for package in site.packages[1:]:
         source, own_version = resolved[package.name]
         if package is site.torchvision:
@@ -94,8 +94,13 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         else:
             settings = variables.extra_variables(site, package, facts.toolchain, environment, own_version, version)
         packages[package.name] = _package(site, package, facts, environment, source, own_version, settings, against)
-    # What activate.sh and verify depend on makes a new build from the same wheels.
-    use = (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules), site.setup, site.setup_inputs)
+    # What else the environment, activate.sh and verify depend on makes a new build from the same wheels.
+    use = (
+        (environment.identity, environment.prefix, site.paths.store is False, site.container),
+        (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules)),
+        (site.setup, site.setup_inputs, facts.setup, site.publish_env.omit),
+    )
+    portable = [identity.without(each.inputs, (identity.NODE, identity.TORCH)) for each in packages.values()]
     if site.torch.editable:  # one build, which follows the edits
         build_id = f"editable-{fingerprint(torch.configuration, list(packages), use)[:8]}"
     else:
@@ -103,7 +108,8 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         build_id = f"{version.partition('+')[0]}-{digest[:8]}"
     folder = layout.builds / build_id
     prefix = Path(environment.prefix) if site.conda.in_place else folder / "env"
-    return Plan(build_id, folder, prefix, environment, packages_for(site, version, facts.checkouts), packages)
+    install = packages_for(site, version, facts.checkouts)
+    return Plan(build_id, fingerprint(portable, use), folder, prefix, environment, install, packages)
 
 
 def dry_plan(site: Site) -> Plan:
@@ -137,8 +143,11 @@ def _package(
             **settings,
         }
     shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
-    rest = (environment.identity, asdict(facts.toolchain), shaping, builds_on)
-    digest = fingerprint(checkout and checkout.identity, *rest)
+    inputs = identity.key_inputs(site, package, source, facts, environment, shaping, builds_on)
+    # Without the store it is another wheel, so that none from there stands in.
+    here = (environment.prefix, site.paths.store is False)
+    digest = fingerprint(inputs, here)
+    unedited = fingerprint(source.location, identity.without(inputs, [identity.SOURCES]), here)
 
     counted = str(variables.job_count(site, facts.allowance)) if facts.allowance else "<from the allocation>"
     stated = [env[name] for env in (package.env, site.torch.env) for name in JOB_COUNTS if name in env]
@@ -160,8 +169,9 @@ def _package(
             {"DIST_EXTRA_CONFIG": str(layout.uncompressed)} if package.editable else {},
         ),
         wheel_folder=wheel_folder,
+        inputs=inputs,
         fingerprint=digest,
-        configuration=fingerprint(source.location, *rest) if package.editable else digest,
+        configuration=unedited if package.editable else digest,
         most_jobs=next((int(count) for count in stated if count.isdigit()), 0),
     )
 
@@ -172,7 +182,7 @@ def _pip_wheel(prefix: str, folder: Path | str) -> list[str]:
 
 def _hipify(site: Site, prefix: str) -> list[Command]:
     is_rocm = site.gpu and site.gpu.kind == "rocm"
-    return [Command([f"{prefix}/bin/python", "tools/amd_build/build_amd.py"])] if is_rocm else []
+    return [Command([f"{prefix}/bin/python", "tools/amd_build/build_amd.py"], rewrites_sources=True)] if is_rocm else []
 
 
 def _configure(site: Site, prefix: str, front_end: str, has_cmake_only_flag: bool) -> list[Command]:

@@ -18,6 +18,11 @@ class Toolchain:
     platform: str = "<CPU and libc>"
     modules: Sequence[str] = ()
     inherited: Mapping[str, str] = field(default_factory=dict)  # build variables that the modules and setup left
+    ambient: Mapping[str, str] = field(default_factory=dict)  # such as CPATH, which the caller's shell may set too
+    programs: Mapping[str, str] = field(default_factory=dict)  # the compilers and the linker, in their own words
+    mpi: str = ""  # a digest of its header
+    gpu_parts: Mapping[str, str] = field(default_factory=dict)  # what tells the toolkit's and its libraries' versions
+    native: str = ""  # a digest of this CPU's features, if any package is compiled for them
     gpu_home: str = "<the toolkit on PATH>"
     gpu_target: str = ""  # the toolkit's folder with include/ and lib/, where that is not its home
     has_nvjpeg: bool = True
@@ -34,6 +39,7 @@ class Checkout:
     requirements: Sequence[str]
     is_its_commit: bool = False  # before the patches
     interface: str = ""  # of an editable torch: what other packages are compiled against
+    patches: Sequence[str] = ()  # the digests of those that were applied
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Environment:
     prefix: str
     python: str
     identity: str  # of the installed packages
+    libraries: Mapping[str, str] = field(default_factory=dict)  # the versions of those with headers or libraries
 
 
 @dataclass(frozen=True)
@@ -55,3 +62,4 @@ class Facts:
     checkouts: Mapping[str, Checkout] = field(default_factory=dict)
     environment: Environment | None = None
     allowance: Allowance | None = None
+    setup: Mapping[str, str] = field(default_factory=dict)  # what `setup` does to each variable

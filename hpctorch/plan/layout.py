@@ -25,11 +25,15 @@ class Layout:
         self.staged = root / "staged"  # the new torch, for packages that compile against it
         self.wheels = root / "wheels"
         self.tmp = root / "tmp"
+        self.edits = root / "edits"  # patches of what a user changed under src/
         self.logs = root / "logs"
         self.state = root / "state"
         self.record = self.state / "workspace.json"
         self.lock = self.state / "lock"
         self.runs = self.state / "runs"
+        self.patches = self.state / "patches"  # as they were applied, by digest
+        self.venvs = self.state / "venvs"
+        self.environment_files = self.state / "environment.json"
 
     def tree(self, package: str) -> Path:
         return self.sources / package
@@ -43,3 +47,11 @@ class Layout:
 
     def inventory(self, package: str) -> Path:
         return self.state / f"{package}-files.json"
+
+    def archive(self, package: str) -> Path:
+        """Its sources as they were fetched."""
+        return self.state / f"{package}-sources.zip"
+
+    def withheld(self, build_id: str) -> Path:
+        """The part of a published build's manifest that stays private."""
+        return self.state / "withheld" / f"{build_id}.json"

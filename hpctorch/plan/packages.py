@@ -42,6 +42,11 @@ def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> P
         conda = [f"python={site.conda.python or versions.release(torch)['python'][1]}", *for_python, *conda]
     if "BLAS" not in site.torch.env:
         conda += [versions.limited(name, torch) for name in known["blas"][site.blas]["packages"]]
+    openblas = known["openblas"]
+    # This only spares a second solve. The environment step puts the variant right wherever it came from.
+    is_forge = any("conda-forge" in channel for channel in site.conda.channels)
+    if is_forge and not site.conda.env and site.blas == "OpenBLAS" and not chosen & set(openblas["packages"]):
+        conda += [f"{openblas['packages'][0]}=*={openblas['right_build']}", openblas["runtime"]]
     if site.gpu and site.gpu.magma_package:
         conda.append(site.gpu.magma_package)
 

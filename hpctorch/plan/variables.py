@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import cache
 from pathlib import PurePath
 
 from hpctorch.data import table
@@ -17,11 +19,33 @@ def is_on(value: str | None) -> bool:
     return BOOLEANS.get((value or "0").lower(), False)
 
 
+@cache
+def _pattern(groups: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(translate(name) for group in groups for name in table("variables")[group]))
+
+
+def matching(env: Mapping[str, str], *groups: str) -> dict[str, str]:
+    """The variables in these groups of variables.yaml."""
+    return {name: value for name, value in env.items() if _pattern(groups).match(name)}
+
+
+def without(env: Mapping[str, str], *groups: str) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _pattern(groups).match(name)}
+
+
+def native_flags(env: Mapping[str, str]) -> list[str]:
+    """Those by which these variables tie the code to the CPU that compiles it."""
+    known = table("variables")["native"]
+    is_switched = any(is_on(env.get(name)) for name in known["switches"])
+    texts = [*env.values(), known["flags"][0] if is_switched else ""]
+    return [flag for flag in known["flags"] if any(flag in text for text in texts)]
+
+
 def _switch(on: object) -> str:
     return "1" if on else "0"
 
 
-def _search_path(entries: Iterable[str]) -> str:
+def search_path(entries: Iterable[str]) -> str:
     return ":".join(dict.fromkeys(entry for joined in entries for entry in joined.split(":") if entry))
 
 
@@ -121,7 +145,7 @@ def _common(site: Site, toolchain: Toolchain, environment: Environment, cc: str,
         # Python's own link commands would put conda's compiler_compat linker ahead of the site's.
         "LDSHARED": f"{cc} -pthread -shared",
         "LDCXXSHARED": f"{cxx} -pthread -shared",
-        "CMAKE_PREFIX_PATH": _search_path([environment.prefix, toolchain.inherited.get("CMAKE_PREFIX_PATH", "")]),
+        "CMAKE_PREFIX_PATH": search_path([environment.prefix, toolchain.inherited.get("CMAKE_PREFIX_PATH", "")]),
     }
     if not site.gpu:
         return variables
@@ -172,7 +196,7 @@ def _gpu_features(gpu: Gpu, toolchain: Toolchain, environment: Environment) -> d
 def _with_overrides(derived: dict[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
     variables = {**derived, **overrides}
     if "CMAKE_PREFIX_PATH" in overrides:
-        variables["CMAKE_PREFIX_PATH"] = _search_path([overrides["CMAKE_PREFIX_PATH"], derived["CMAKE_PREFIX_PATH"]])
+        variables["CMAKE_PREFIX_PATH"] = search_path([overrides["CMAKE_PREFIX_PATH"], derived["CMAKE_PREFIX_PATH"]])
     for name, value in overrides.items():
         if any(fnmatchcase(name, pattern) for pattern in table("variables")["strictly_numeric"]):
             variables[name] = _switch(is_on(value))
@@ -196,12 +220,13 @@ def job_count(site: Site, allowance: Allowance) -> int:
 
 def speed_variables(site: Site, toolchain: Toolchain, jobs: str) -> dict[str, str]:
     """These change how fast a build goes and never what it makes, so no fingerprint holds them."""
+    compiler = filter(None, [toolchain.identity, toolchain.native, str(table("recalls")["generation"])])
     return {
         "MAX_JOBS": jobs,
         "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
         "CCACHE_DIR": str(site.paths.cache / "ccache"),
         "CCACHE_MAXSIZE": "25G",
         # By itself ccache would identify the wrapper, and return stale objects after the compiler behind it changed.
-        "CCACHE_COMPILERCHECK": f"string:{toolchain.identity}",
+        "CCACHE_COMPILERCHECK": "string:" + "-".join(compiler),
         "CCACHE_SLOPPINESS": "locale",
     }

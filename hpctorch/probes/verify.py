@@ -14,6 +14,7 @@ import traceback
 from typing import Any, Callable
 
 RANKS = 2
+NO_GPU = "no GPU in sight"  # manifests hold these words
 # torch's MPI thread aborts the process if it frees a tensor while Python exits. So these outlive that thread.
 REDUCED: list[Any] = []
 
@@ -50,19 +51,65 @@ def check_optimiser(expected: dict[str, Any]) -> str:
     return "one SGD step"
 
 
+def number_types() -> list[tuple[Any, complex]]:
+    """Each with the imaginary unit, or 0 for a real one."""
+    import torch
+
+    return [(torch.float32, 0), (torch.float64, 0), (torch.complex64, 1j), (torch.complex128, 1j)]
+
+
+def compare(operation: str, dtype: Any, result: Any, known: Any) -> None:
+    def flat(value: Any) -> list[complex]:
+        return [number for item in value for number in flat(item)] if isinstance(value, list) else [value]
+
+    found, wanted = flat(result.tolist()), flat(known)
+    is_right = len(found) == len(wanted) and all(abs(one - other) < 1e-3 for one, other in zip(found, wanted))
+    require(is_right, f"{operation} in {dtype} gave {result.tolist()}, not {known}")
+
+
+def check_blas(expected: dict[str, Any], device: str = "cpu") -> str:
+    import torch
+
+    def dot(left: Any, right: Any) -> Any:
+        return sum(one * other for one, other in zip(left, right))
+
+    for dtype, i in number_types():
+        x, rows = [1 + 2 * i, 3 - i], [[2 + i, 1], [4, 5 - 3 * i]]
+        vector, matrix = (torch.tensor(values, dtype=dtype, device=device) for values in (x, rows))
+        compare("torch.dot", dtype, torch.dot(vector, vector), dot(x, x))
+        compare("torch.vdot", dtype, torch.vdot(vector, vector), sum(abs(each) ** 2 for each in x))
+        compare("torch.mv", dtype, torch.mv(matrix, vector), [dot(row, x) for row in rows])
+        squared = [[dot(row, column) for column in zip(*rows)] for row in rows]
+        compare("torch.mm", dtype, torch.mm(matrix, matrix), squared)
+    return "dot, vdot, mv and mm, real and complex"
+
+
 def check_linalg(expected: dict[str, Any]) -> str:
     import torch
 
-    found = torch.linalg.solve(torch.tensor([[3.0, 1.0], [1.0, 2.0]]), torch.tensor([9.0, 8.0])).tolist()
-    require(abs(found[0] - 2) + abs(found[1] - 3) < 1e-4, f"it gave {found}, not [2, 3]")
-    return "solve"
+    for dtype, i in number_types():
+        # The matrix is Hermitian, with the eigenvalues 2 and 6.
+        unit = i or 1
+        matrix = torch.tensor([[4, 2 * unit.conjugate()], [2 * unit, 4]], dtype=dtype)
+        right = torch.tensor([4 + 4 * unit.conjugate(), 8 + 2 * unit], dtype=dtype)
+        compare("solve", dtype, torch.linalg.solve(matrix, right), [1, 2])
+        compare("det", dtype, torch.linalg.det(matrix), 12)
+        compare("cholesky", dtype, torch.linalg.cholesky(matrix), [[2, 0], [unit, 3**0.5]])
+        compare("eigvalsh", dtype, torch.linalg.eigvalsh(matrix), [2, 6])
+        compare("svdvals", dtype, torch.linalg.svdvals(matrix), [6, 2])
+    return "solve, det, cholesky, eigvalsh and svdvals, real and complex"
+
+
+def check_gpu(expected: dict[str, Any]) -> str:
+    count_gpus(expected)
+    return check_blas(expected, "cuda")
 
 
 def check_nms(expected: dict[str, Any]) -> str:
     import torch
     import torchvision
 
-    devices = ["cpu", "cuda"] if expected["gpu"] and torch.cuda.is_available() else ["cpu"]
+    devices = ["cpu", "cuda"] if expected["gpu_devices"] and torch.cuda.is_available() else ["cpu"]
     for device in devices:
         boxes = torch.tensor([[0.0, 0.0, 9.0, 9.0], [1.0, 1.0, 9.0, 9.0], [20.0, 20.0, 30.0, 30.0]], device=device)
         kept = torchvision.ops.nms(boxes, torch.tensor([0.8, 0.9, 0.7], device=device), 0.5).tolist()
@@ -110,19 +157,25 @@ def check_mpi(expected: dict[str, Any]) -> str:
     return f"all-reduce on {RANKS} ranks"
 
 
-def choose_gpu(expected: dict[str, Any]) -> int:
-    """Returns how many GPUs this rank sees."""
+def count_gpus(expected: dict[str, Any]) -> int:
     import torch
-    import torch.distributed as dist
 
-    if not expected["gpu"]:
+    if not expected["gpu_devices"]:
         raise NotChecked("built without GPU support")
     if not torch.cuda.is_available():
         is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
         is_present = any(map(can_open, glob.glob(expected["gpu_devices"])))
         require(is_hidden or not is_present, "there is a GPU, but torch cannot use it; is the driver too old?")
-        raise NotChecked("no GPU in sight")
-    count: int = torch.cuda.device_count()
+        raise NotChecked(NO_GPU)
+    return int(torch.cuda.device_count())
+
+
+def choose_gpu(expected: dict[str, Any]) -> int:
+    """Returns how many GPUs this rank sees."""
+    import torch
+    import torch.distributed as dist
+
+    count = count_gpus(expected)
     torch.cuda.set_device(dist.get_rank() % count)
     return count
 
@@ -167,7 +220,9 @@ def check_program(name: str, expected: dict[str, Any]) -> str:
 CHECKS: dict[str, Callable[[dict[str, Any]], str]] = {
     "import": check_import,
     "optimiser": check_optimiser,
+    "blas": check_blas,
     "linalg": check_linalg,
+    "gpu": check_gpu,
     "nms": check_nms,
     "jpeg": check_jpeg,
     "mpi": check_mpi,

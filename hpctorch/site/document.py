@@ -59,7 +59,8 @@ class _Builder:
         self.events = events
         self.name = name
         self.folder = folder
-        self.anchors: dict[str, tuple[Node, int]] = {}
+        self.anchors: dict[str, tuple[Node, int, int]] = {}  # each with its count of values and its height
+        self.deepest = 0
         self.values = 0
 
     def document(self) -> Node:
@@ -73,16 +74,17 @@ class _Builder:
 
     def node(self, event: Any, depth: int) -> Node:
         origin = f"{self.name}:{event.start_mark.line + 1}"
-        before = self.values
+        before, deepest_before = self.values, self.deepest
         self.count(1, origin)
-        if depth > MAX_DEPTH:
-            raise UsageError(f"{origin}: nested more than {MAX_DEPTH} deep")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise UsageError(f"{origin}: *{event.anchor} names no finished anchor; quote text that starts with *")
-            node, weight = self.anchors[str(event.anchor)]
+            node, weight, height = self.anchors[str(event.anchor)]
             self.count(weight, origin)
+            self.reach(depth + height, origin)
             return node
+        self.deepest = 0
+        self.reach(depth, origin)
         if isinstance(event, yaml.ScalarEvent):
             self.count(len(event.value) // 200, origin)
             node = Node(None if event.value in NULLS and not event.style else event.value, origin, self.folder)
@@ -91,8 +93,14 @@ class _Builder:
         else:
             node = Node(self.mapping(depth), origin, self.folder)
         if event.anchor:
-            self.anchors[event.anchor] = (node, self.values - before)
+            self.anchors[event.anchor] = (node, self.values - before, self.deepest - depth)
+        self.deepest = max(self.deepest, deepest_before)
         return node
+
+    def reach(self, depth: int, origin: str) -> None:
+        self.deepest = max(self.deepest, depth)
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{origin}: nested more than {MAX_DEPTH} deep, counting what aliases expand to")
 
     def count(self, values: int, origin: str) -> None:
         self.values += values

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from hpctorch.errors import UsageError
+from hpctorch.secrets import redact
 from hpctorch.site import document, lookup, schema
 from hpctorch.site.document import Node
 from hpctorch.site.expand import Unset, escape, expand, references, substitute
 from hpctorch.site.profile import Profile
-from hpctorch.text import redact, suggest
+from hpctorch.text import suggest
 
 
 def load(
@@ -60,6 +61,7 @@ def _profile(
         if name not in declared:
             raise UsageError(f"--set inputs.{name}: {site} has no such input; {suggest(name, declared)}")
     values = _input_values(declared, {**remembered.get(site, {}), **given}, environ)
+    _require_room(str(path), [text for _, text in schema.strings(schema.plain(root, schema.SCHEMA, "", {}))], values)
     tree, origins = _checked(_filled(root, values))
     tree.pop("inputs", None)
     missing = {name: entry.get("help", "") for name, entry in declared.items() if name not in values}
@@ -109,6 +111,8 @@ def _setting(root: Node, key: str, text: str, cwd: Path) -> Node:
     """One --set, as a layer to merge."""
     names = key.removesuffix("+").split(".")
     origin = "--set"
+    if len(names) > document.MAX_DEPTH:
+        raise UsageError(f"--set {names[0]}...: nested more than {document.MAX_DEPTH} deep")
     if names[0] == "extends":
         raise UsageError("--set extends: only a file can extend another; choose the site with --site")
     target, present, depth = schema.SCHEMA, root, 0
@@ -148,6 +152,7 @@ def _input_values(declared: Mapping[str, Any], chosen: Mapping[str, str], enviro
         template = chosen[name] if is_chosen else entry.get("default")
         if template is None:
             continue
+        _require_room(f"inputs.{name}", [template], values, taken=sum(map(len, values.values())))
         template = substitute(template, values)
         if not is_chosen and set(references(template)) & set(declared):
             continue
@@ -157,6 +162,13 @@ def _input_values(declared: Mapping[str, Any], chosen: Mapping[str, str], enviro
             if is_chosen:
                 raise UsageError(f"inputs.{name}: ${variable} is not set; write $$ for a dollar sign") from None
     return values
+
+
+def _require_room(what: str, templates: Sequence[str], values: Mapping[str, str], taken: int = 0) -> None:
+    """Measured before the inputs are filled in, since inputs that repeat one another grow without bound."""
+    added = sum(len(values.get(name, "")) for template in templates for name in references(template))
+    if taken + added > document.MAX_BYTES:
+        raise UsageError(f"{what}: the inputs expand to more than 1 MB, which is the most that a profile may hold")
 
 
 def _filled(node: Node, values: Mapping[str, str], top: bool = True) -> Node:

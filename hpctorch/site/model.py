@@ -80,6 +80,12 @@ class Checking:
 
 
 @dataclass(frozen=True)
+class PublishEnv:
+    allow: Sequence[str] = ()
+    omit: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Paths:
     workspace: Path
     cache: Path
@@ -110,6 +116,7 @@ class Site:
     run_env: Mapping[str, str]
     check: Checking
     publish: str
+    publish_env: PublishEnv
 
     @property
     def setup_inputs(self) -> dict[str, str]:

@@ -13,11 +13,24 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from hpctorch import secrets
 from hpctorch.errors import UsageError
+from hpctorch.secrets import redact
 from hpctorch.site import schema
 from hpctorch.site.expand import Unset, escape, expand, references
-from hpctorch.site.model import Checking, Compilers, Conda, Container, Gpu, Modules, Mpi, Package, Paths, Site
-from hpctorch.text import redact
+from hpctorch.site.model import (
+    Checking,
+    Compilers,
+    Conda,
+    Container,
+    Gpu,
+    Modules,
+    Mpi,
+    Package,
+    Paths,
+    PublishEnv,
+    Site,
+)
 
 FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
 NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp")
@@ -50,6 +63,12 @@ class Profile:
             if key not in without and key.partition(".")[0] not in without
             for name in references(text)
         }
+
+    def without_secrets(self) -> dict[str, Any]:
+        """The tree, fit to be shown. It names the shell's variables and does not hold their values."""
+        known = [escape(value) for value in secrets.values_in(self.inputs)]
+        tree: dict[str, Any] = secrets.hide(self.tree, known)
+        return {**tree, "setup": secrets.hide_shell(self.tree["setup"], known)} if "setup" in tree else tree
 
     def missing_inputs(self, *, for_slurm: bool = True) -> dict[str, str]:
         used = self.variables(without=() if for_slurm else ("slurm",))
@@ -143,6 +162,7 @@ class Profile:
             slurm=tree.get("slurm"),
             run_env=tree.get("run_env", {}),
             publish=tree.get("publish", ""),
+            publish_env=PublishEnv(**tree.get("publish_env", {})),
             check=Checking(**tree.get("check", {})),
         )
 

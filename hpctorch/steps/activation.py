@@ -6,9 +6,9 @@ from pathlib import Path
 from shlex import join, quote
 
 from hpctorch.host import files, shell
+from hpctorch.plan.changes import Changes
 from hpctorch.steps import runtime
 from hpctorch.steps.context import Build
-from hpctorch.steps.runtime import Changes
 
 RUN_SCRIPT = "run"
 
@@ -39,10 +39,15 @@ def activated(script: Path) -> list[str]:
 
 
 def write(build: Build, folder: Path, from_setup: Changes | None = None) -> Path:
-    """With `from_setup`, it runs no `setup`, whose files others may not be able to read."""
+    """With `from_setup`, it runs no `setup`, whose files others may not be able to read.
+
+    The scripts hold the profile's values, and so are private until the build is published.
+    """
     setup = folder / "setup.bash"
     runs_setup = bool(build.site.setup) and not from_setup
+    python = runtime.prefix_of(build, folder) / "bin/python"
     body = [
+        f"[ -x {quote(str(python))} ] || {{ echo {quote(f'hpctorch: {runtime.gone(python)}')} >&2; return 1; }}",
         *_modules(build),
         *([f"hpctorch_setup=$(bash {quote(str(setup))}) || return", 'eval "$hpctorch_setup"'] if runs_setup else []),
         *(_as_shell(from_setup) if from_setup else []),
@@ -70,15 +75,15 @@ def write(build: Build, folder: Path, from_setup: Changes | None = None) -> Path
             *shell.setup_preamble(build.site, build.shell.init),
             *(f"eval {quote(line)} || exit 1" for line in build.site.setup),
         ]
-        files.write_text(setup, _SETUP_TEMPLATE.replace("@LINES@", "\n".join(code)))
-    files.write_text(folder / "activate.sh", "\n".join(lines) + "\n")
+        files.write_text(setup, _SETUP_TEMPLATE.replace("@LINES@", "\n".join(code)), files.PRIVATE)
+    files.write_text(folder / "activate.sh", "\n".join(lines) + "\n", files.PRIVATE)
     if not runs_setup:
         setup.unlink(missing_ok=True)
     if build.request.entry:
         inside = activated(folder / "activate.sh")
         purpose = "Runs a command in the container, with this build active."
         script = f'#!/bin/sh\n# {purpose}\nexec {join([*build.request.entry, *inside])} "$@"\n'
-        files.write_text(folder / RUN_SCRIPT, script, 0o777)
+        files.write_text(folder / RUN_SCRIPT, script, 0o700)
     return folder / "activate.sh"
 
 

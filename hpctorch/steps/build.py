@@ -11,13 +11,13 @@ from hpctorch.diagnose.finding import FAULT, Finding, faults
 from hpctorch.errors import BuildError, HpctorchError, UsageError, reported
 from hpctorch.host import slurm
 from hpctorch.host.lock import Owner
-from hpctorch.plan.build import fingerprint
+from hpctorch.plan.identity import fingerprint
 from hpctorch.steps import loop, submit, work
 from hpctorch.steps.contained import Contained
 from hpctorch.steps.context import Build, Request
 from hpctorch.steps.requeue import Requeuer
 from hpctorch.steps.run import FAILED, INTERRUPTED, REQUEUED, RUNNING, SUCCEEDED, Display, Outcome, Run
-from hpctorch.steps.workspace import Workspace
+from hpctorch.workspace.state import Workspace
 
 
 class StoppedFollowing(KeyboardInterrupt):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from hpctorch.diagnose.finding import NOTE, WARNING, Finding, faults
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files, runtimes
-from hpctorch.steps import manifest, publish
+from hpctorch.host import runtimes
+from hpctorch.steps import manifest, publish, trees
+from hpctorch.steps.compile import Compile
 from hpctorch.steps.context import Step
 from hpctorch.steps.environment import conda_for
 
@@ -27,6 +28,9 @@ class Check(Step):
         if build.site.publish:
             publish.confirm(build)
         manifest.confirm_the_same(build)
+        for name in build.plan.packages:
+            if Compile(build, name).is_needed():
+                trees.confirm(build, name)
         findings = build.findings
         findings += [*self._repairs(), *self._checks()]
         build.run.log.write("".join(f"{finding}\n" for finding in findings))
@@ -66,7 +70,7 @@ class Check(Step):
                     executor=build.compiling(plan.torch).with_env({"TMPDIR": scratch}),
                     scratch=Path(scratch),
                     tmp=tmp if tmp and tmp.is_dir() else None,
-                    source_files=len(files.read_record(build.layout.inventory("torch"))["files"]),
+                    source_files=len(trees.inventory_of(build, "torch").listing.files),
                     on_login_node=build.submits,
                 )
             )

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
 
 from hpctorch.ahead.board import NOTICE
 from hpctorch.data import table
-from hpctorch.errors import CommandFailed
-from hpctorch.host import files
+from hpctorch.errors import CommandFailed, Diagnosed
+from hpctorch.host import files, toolchain
 from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor
 from hpctorch.plan.build import JOB_COUNTS, PackagePlan
-from hpctorch.steps import ahead
+from hpctorch.steps import ahead, trees
 from hpctorch.steps.context import Step
 from hpctorch.text import size
 
 _NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] (?:([\d.]+)% )?")
 COMPLETE = "complete"
 EDITABLE = "editable"
-# Goes with the build tree, whoever deletes that. It holds the key for the store as it stood then.
-CONFIGURED = "hpctorch-configured"
+COMPILED_HERE = "compiled-here"
 
 
 def wheel_of(package: PackagePlan) -> Path:
@@ -39,15 +39,11 @@ class Compile(Step):
 
     def is_needed(self) -> bool:
         """The folder's name is the fingerprint, so a wheel also serves a return to earlier settings."""
-        return not (self.planned.wheel_folder / COMPLETE).exists()
+        folder = self.planned.wheel_folder
+        return not (folder / text_of(folder / COMPLETE)).is_file()
 
     def run(self) -> None:
         build, planned = self.build, self.planned
-        # setuptools would keep a file that a kill or a full disk had cut short, since it is newer than its original.
-        for pattern in ("build/lib.*", "build/bdist.*", "*.egg-info"):
-            for leftover in planned.tree.glob(pattern):
-                files.remove(leftover)
-        files.remove(planned.wheel_folder)
         if self.package == "torch" and build.site.torch.editable:
             self._start_after_an_edit()
         nodes = ahead.helpers(build)
@@ -58,9 +54,21 @@ class Compile(Step):
         jobs = planned.most_jobs or build.allowance.cpus
         title = f"{planned.name} {planned.version}".strip()
         build.run.say(f"compiling {title}: up to {jobs} job(s) on {granted}{others}")
-        self._compile(ahead.arm(build, planned, nodes).with_env(planned.compile.variables))
-        files.write_text(planned.wheel_folder / CONFIGURED, text_of(planned.tree / "build" / CONFIGURED))
+        trees.watch(build, self.package, lambda: self._make_wheel(nodes))
+        if toolchain.probe(build.site, build.shell) != build.toolchain:
+            raise Diagnosed("the compiler or the MPI changed during the compile; run the same command again")
+        files.write_text(planned.wheel_folder / COMPILED_HERE, "")
         files.write_text(planned.wheel_folder / COMPLETE, wheel_of(planned).name)
+
+    def _make_wheel(self, nodes: list[str]) -> None:
+        planned = self.planned
+        # setuptools would keep a file that a kill or a full disk had cut short, since it is newer than its original.
+        leftovers = [
+            path for each in ("build/lib.*", "build/bdist.*", "*.egg-info") for path in planned.tree.glob(each)
+        ]
+        for path in (*leftovers, planned.wheel_folder / COMPLETE, *planned.wheel_folder.glob("*.whl")):
+            files.remove(path)
+        self._compile(ahead.arm(self.build, planned, nodes).with_env(planned.compile.variables))
 
     def _start_after_an_edit(self) -> None:
         build, planned = self.build, self.planned
@@ -69,7 +77,8 @@ class Compile(Step):
         files.write_text(planned.wheel_folder / EDITABLE, "")
         files.write_text(build.layout.uncompressed, "[bdist_wheel]\ncompression = stored\n")
         for command in planned.after_an_edit:
-            build.compiling(planned).run(command.argv, planned.tree)
+            work = partial(build.compiling(planned).run, command.argv, planned.tree)
+            trees.watch(build, "torch", work, rewrites_sources=command.rewrites_sources)
 
     def _compile(self, executor: Executor) -> None:
         """What Ninja runs itself, such as linking, may run out of memory too."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 from hpctorch import data
@@ -12,12 +13,13 @@ from hpctorch.diagnose.finding import faults
 from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import files
 from hpctorch.host.checkout import text_of
-from hpctorch.plan.build import PackagePlan, fingerprint, pip
+from hpctorch.host.pip import UNGUARDED
+from hpctorch.plan.build import Command, PackagePlan, pip
 from hpctorch.plan.facts import SCIKIT_BUILD
-from hpctorch.steps.compile import CONFIGURED, Compile, wheel_of
+from hpctorch.plan.identity import fingerprint
+from hpctorch.steps import trees
+from hpctorch.steps.compile import Compile, wheel_of
 from hpctorch.steps.context import Step
-from hpctorch.steps.fetch import restore
-from hpctorch.steps.store_keys import key_of, shaping
 
 
 class Configure(Step):
@@ -29,7 +31,7 @@ class Configure(Step):
 
     @property
     def marker(self) -> Path:
-        return self.planned.tree / "build" / CONFIGURED
+        return self.planned.tree / trees.CONFIGURED
 
     def fingerprint(self) -> str:
         return fingerprint(self.planned.configuration, self.build.site.paths.cache)
@@ -42,26 +44,19 @@ class Configure(Step):
 
     def run(self) -> None:
         # CMake's cache would win over changed variables.
-        restore(self.build.layout, self.package)
+        trees.confirm(self.build, self.package).remove_products()
         if self.package == "torch":
             self._configure_torch()
         else:
             self._stage_torch()
-        files.write_text(self.marker, key_of(self.package, shaping(self.build, self.package)))
+        files.write_text(self.marker, "")
 
     def _configure_torch(self) -> None:
         build, planned = self.build, self.planned
         shutil.copyfile(data.FOLDER / build.layout.cmake_hook.name, build.layout.cmake_hook)
-        executor, output = build.compiling(planned), list[str]()
+        output: list[str] = []
         for command in planned.configure:
-            try:
-                executor.with_env(command.variables).run(command.argv, planned.tree, output.append)
-            except CommandFailed:
-                # Packing the empty wheel may fail for want of what was not compiled.
-                if planned.front_end != SCIKIT_BUILD or not any("Generating done" in line for line in output):
-                    raise
-                if any("CMake Error" in line for line in output):
-                    raise
+            trees.watch(build, "torch", partial(self._run, command, output), rewrites_sources=command.rewrites_sources)
         findings = list(
             configured.compare(
                 planned.tree / "build", {**build.toolchain.inherited, **planned.variables}, "\n".join(output)
@@ -73,6 +68,17 @@ class Configure(Step):
                 "\n".join([f"stopped before the compile: {names} would be missing or wrong", *map(str, dropped)])
             )
         build.run.say("in effect: " + ", ".join(f"{finding.name} ({finding.summary})" for finding in findings))
+
+    def _run(self, command: Command, output: list[str]) -> None:
+        planned = self.planned
+        try:
+            self.build.compiling(planned).with_env(command.variables).run(command.argv, planned.tree, output.append)
+        except CommandFailed:
+            # Packing the empty wheel may fail for want of what was not compiled.
+            if planned.front_end != SCIKIT_BUILD or not any("Generating done" in line for line in output):
+                raise
+            if any("CMake Error" in line for line in output):
+                raise
 
     def _stage_torch(self) -> None:
         """At a fixed path, for ccache's sake, and outside the environment, which may be the user's."""
@@ -86,7 +92,7 @@ class Configure(Step):
             )
             if wheels and text_of(stamp) != wanted:
                 files.remove(target)
-                build.executor.run(
+                build.executor.with_env(UNGUARDED).run(
                     pip(build.plan.environment.prefix, "install", "--no-compile", "--target", target, *wheels)
                 )
                 files.write_text(stamp, wanted)

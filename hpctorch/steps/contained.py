@@ -21,15 +21,16 @@ from hpctorch.errors import BuildError, CommandFailed, HpctorchError, reported
 from hpctorch.host import conda, container, files, shell
 from hpctorch.host.checkout import text_of
 from hpctorch.host.executor import Executor, Log
-from hpctorch.plan.build import fingerprint
+from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
+from hpctorch.plan.variables import matching
 from hpctorch.site.expand import escape, expand
 from hpctorch.steps import work
 from hpctorch.steps.context import Request, strict_sections
 from hpctorch.steps.reuse import stores_of
 from hpctorch.steps.run import Run
-from hpctorch.steps.workspace import Workspace
 from hpctorch.text import last_lines
+from hpctorch.workspace.state import Workspace
 
 MARK = "hpctorch-event "
 # conda-forge's Python runs on a glibc as old as any image's. The host's need not.
@@ -54,7 +55,6 @@ class Contained:
         self.layout = self.workspace.layout
         self.run = Run(self.layout)
         self.findings: list[Finding] = []
-        self.planned_id = ""
         self._ending: dict[str, Any] = {}
 
     def work(self) -> str:
@@ -95,7 +95,6 @@ class Contained:
         self.findings += [Finding(**finding) for finding in self._ending["findings"]]
         if self._ending["exit_code"]:
             raise reported(self._ending["message"], self._ending["exit_code"])
-        self.planned_id = self._ending["id"]
         return str(self._ending["message"])
 
     def _on_line(self, line: str) -> None:
@@ -113,11 +112,11 @@ class Contained:
     def _variables(self) -> dict[str, str]:
         named = self.request.profile.variables(without=("setup",))
         env = shell.scrubbed(self.caller)
-        left_out = shell.matching(env, "host_only")
+        left_out = matching(env, "host_only")
         return {
             **{name: value for name, value in env.items() if name not in left_out},
             **{name: value for name, value in self.caller.items() if name in named and name.startswith("SLURM_")},
-            **shell.matching(env, "of_the_job"),
+            **matching(env, "of_the_job"),
             "MAMBA_EXE": str(self.layout.inner_python / "bin/micromamba"),
         }
 
@@ -196,7 +195,7 @@ def work_inside(order: Path, emit: Callable[[str], None]) -> None:
     try:
         context = work.enter(Request.read(order), submits=details["submits"])
         context.run, findings = _Relay(context.layout, details["run"], send), context.findings
-        ending = {"message": work.work(context), "exit_code": 0, "id": context.plan.id}
+        ending = {"message": work.work(context), "exit_code": 0}
     except (HpctorchError, OSError) as error:
         ending = {"message": str(error), "exit_code": getattr(error, "exit_code", 1)}
     send("end", {**ending, "findings": [asdict(finding) for finding in findings]})

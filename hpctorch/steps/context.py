@@ -12,16 +12,17 @@ from typing import Any
 
 from hpctorch.diagnose.finding import Finding
 from hpctorch.errors import BuildError
-from hpctorch.host import elf, files, relocated, shell, toolchain
+from hpctorch.host import elf, files, relocated, setup_effect, shell, toolchain
 from hpctorch.host.allowance import allowance
 from hpctorch.host.executor import Executor
 from hpctorch.plan.build import PackagePlan, Plan, make_plan
 from hpctorch.plan.facts import Checkout, Environment, Facts
-from hpctorch.plan.variables import gpu_library_folders
+from hpctorch.plan.identity import fingerprint
+from hpctorch.plan.variables import gpu_library_folders, matching
 from hpctorch.site.expand import Unset, expand
 from hpctorch.site.profile import FROM_CALLER, Profile
 from hpctorch.steps.run import Run
-from hpctorch.steps.workspace import Workspace
+from hpctorch.workspace.state import Workspace
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,14 @@ class Request:
     frozen: Mapping[str, str] = field(default_factory=dict)  # the submitter's values of the profile's variables
     entry: Sequence[str] = ()  # in a container: the command by which a user's job gets in
     same_as: Mapping[str, Any] = field(default_factory=dict)  # what a manifest says must still be there
-    prepared: str = ""  # the id that the submitter planned, once it had fetched everything
+    prepared: bool = False  # the submitter has fetched everything
 
     @property
     def offline_advice(self) -> str:
         return f"If this node has no network, first run on a login node: {self.command} --until check"
 
     def write(self, path: Path, **more: object) -> None:
-        files.write_record(path, {**asdict(self), **more}, 0o600)  # a source's URL may hold a token
+        files.write_record(path, {**asdict(self), **more}, files.PRIVATE)  # a source's URL may hold a token
 
     @classmethod
     def read(cls, path: Path) -> Request:
@@ -67,8 +68,9 @@ class Build:
         strict = strict_sections(submits)
         self.shell = shell.enter(request.profile.site(self.caller, strict=strict), self.caller)
         # A variable that is kept from the build may still be named by the profile.
-        self.variables = {**shell.matching(self.caller, "shaping", "never", "active_prefixes"), **self.shell.env}
+        self.variables = {**matching(self.caller, "shaping", "never", "active_prefixes"), **self.shell.env}
         self.site = request.profile.site(self.caller, self.variables, strict=strict)
+        self.setup = setup_effect.measure(self.site, self.caller, self.shell)
         self.workspace = Workspace(self.site.paths.workspace)
         self.layout = self.workspace.layout
         self.unpacked_mpi = None
@@ -81,6 +83,7 @@ class Build:
         self.run = Run(self.layout)
         self.tmp = self.layout.tmp
         self.findings: list[Finding] = []
+        self._planned: tuple[Facts, Plan] | None = None
 
     @property
     def facts(self) -> Facts:
@@ -91,15 +94,20 @@ class Build:
             checkouts={name: Checkout(**result) for name, result in fetched.items() if result},
             environment=Environment(**environment["facts"]) if environment else None,
             allowance=self.allowance,
+            setup=self.setup.lasting,
         )
 
     @property
     def plan(self) -> Plan:
-        return make_plan(self.site, self.facts)
+        facts = self.facts
+        if not self._planned or self._planned[0] != facts:
+            self._planned = facts, make_plan(self.site, facts)
+        return self._planned[1]
 
     @property
-    def planned_id(self) -> str:
-        return self.plan.id
+    def alias(self) -> str:
+        """Names what a job makes of this request, on whatever CPU its partition has."""
+        return fingerprint(self.plan.portable_id, self.request.profile.tree.get("slurm"))
 
     @property
     def executor(self) -> Executor:
@@ -126,13 +134,13 @@ class Build:
             }
         )
 
-    def binaries_of(self, wheel: Path) -> list[Path]:
+    def binaries_of(self, wheel: Path, prefix: Path) -> list[Path]:
         """Its ELF files, where they were installed."""
         import zipfile  # slow to load
 
         with zipfile.ZipFile(wheel) as archive:
             names = [name for name in archive.namelist() if ".so" in name or "/bin/" in name]
-        return list(filter(elf.is_elf, (self.plan.site_packages / name for name in names)))
+        return list(filter(elf.is_elf, (self.plan.site_packages(prefix) / name for name in names)))
 
     def tmp_parent(self) -> Path | None:
         """None on a login node, when it names a variable that only the job will have."""
@@ -172,6 +180,10 @@ class Step:
 
     def is_intact(self) -> bool:
         return True
+
+    def is_damaged(self) -> bool:
+        """A closer look than `is_intact`, which a build with nothing to do is spared."""
+        return False
 
     def is_needed(self) -> bool:
         return not (self.build.workspace.holds(self.name, self.fingerprint()) and self.is_intact())

@@ -14,14 +14,15 @@ from packaging.utils import canonicalize_name
 
 from hpctorch.data import table
 from hpctorch.errors import BuildError
-from hpctorch.host import checkout, files, prefixes, sources
+from hpctorch.host import checkout, files, pip, prefixes, sources
 from hpctorch.host.executor import Executor
-from hpctorch.plan.build import fingerprint
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
+from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.packages import name_of
+from hpctorch.secrets import redact
 from hpctorch.steps.context import Build
 from hpctorch.steps.fetch import Fetch
-from hpctorch.text import last_lines, redact
+from hpctorch.text import last_lines
 
 
 class FetchExtra(Fetch):
@@ -76,11 +77,11 @@ class FetchExtra(Fetch):
             files.remove(self._download)
             unpacked[-1].rename(self._download)
 
-    def _lay_out(self, revision: str) -> None:
+    def _lay_out(self, revision: str, tree: Path) -> None:
         if self.source.kind == "pip":
-            sources.copy_folder(self.git, self._download, self.tree, ())
+            sources.copy_folder(self.git, self._download, tree, ())
         else:
-            super()._lay_out(revision)
+            super()._lay_out(revision, tree)
 
     def _describe(self, identity: str) -> Mapping[str, Any]:
         if not any((self.tree / name).exists() for name in ("setup.py", "pyproject.toml")):
@@ -104,34 +105,18 @@ class FetchExtra(Fetch):
         if not requirements:
             return []
         executor, report = self._as_if_built(), self.build.tmp / "report.json"
-        executor.run(
-            self._pip("install", "--dry-run", f"--report={report}", f"--constraint={self._pins}", "--", *requirements)
-        )
+        executor.run(self._pip("install", "--dry-run", f"--report={report}", "--", *requirements))
         missing = list(map(_exactly, json.loads(report.read_bytes())["install"]))
         if missing:
             executor.run(self._pip("wheel", "--no-deps", f"--wheel-dir={folder}", *missing))
         return sorted(path.name for path in folder.iterdir())
 
-    @property
-    def _pins(self) -> Path:
-        return self.build.tmp / "built-here.txt"
-
     def _as_if_built(self) -> Executor:
-        """pip is shown this build's packages as installed, so that it fetches no other torch."""
-        plan, folder = self.build.plan, self.build.tmp / "as-if-built"
-        versions = {name: package.version or "999" for name, package in plan.packages.items() if name != self.package}
-        for name, version in versions.items():
-            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-            files.write_text(folder / f"{name.replace('-', '_')}-{version}.dist-info/METADATA", metadata)
-        installed = self.build.workspace.result("environment")["packages"]
+        build = self.build
+        versions = {name: package.version for name, package in build.plan.packages.items() if name != self.package}
+        installed = build.workspace.result("environment")["packages"]
         numpy = next(name.split("-")[1] for name in installed if name.startswith("numpy-"))
-        files.write_text(
-            self._pins,
-            "".join(
-                f"{name}=={version}\n" for name, version in {**versions, "numpy": numpy}.items() if version != "999"
-            ),
-        )
-        return self.build.executor.with_env({"PYTHONPATH": str(folder)})
+        return pip.as_if_built(build.executor, build.tmp / "as-if-built", versions, [f"numpy=={numpy}"])
 
 
 def _name(requirement: str) -> str:

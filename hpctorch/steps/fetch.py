@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -12,21 +14,15 @@ from hpctorch.data import table
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import checkout, files, sources
 from hpctorch.host.git import Git
-from hpctorch.plan.build import fingerprint
-from hpctorch.plan.layout import Layout
+from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.versions import Source, sources_of, version_of
 from hpctorch.site.model import Package
 from hpctorch.site.schema import is_url
+from hpctorch.steps import trees
 from hpctorch.steps.context import Step
+from hpctorch.workspace.inventory import Inventory
 
-
-def restore(layout: Layout, package: str) -> None:
-    """Delete all that a build added to the tree. Before 2.14 that includes libraries installed among the sources."""
-    fetched = set(files.read_record(layout.inventory(package)).get("files", ()))
-    tree = layout.tree(package)
-    for name in files.walk(tree, skip={".git"}) if fetched and tree.is_dir() else ():
-        if name not in fetched:
-            files.remove(tree / name)
+ATTEMPTS = 3
 
 
 class Fetch(Step):
@@ -79,20 +75,29 @@ class Fetch(Step):
         return sources.folder_state(self.git, path, self.ours) if self.source.kind == "folder" else None
 
     @cached_property
-    def changes(self) -> object:
-        """What is done to the sources once they are here."""
+    def patches(self) -> list[tuple[str, bytes]]:
+        """Each one's digest and content, read once, since a patch may be edited while the build runs."""
         for index, patch in enumerate(self.settings.patches):
             if not Path(patch).is_file():
                 raise self.build.request.profile.error(f"{self.section}.patches.{index}", f"there is no file {patch}")
             self._refuse_if_ours(Path(patch), f"patches.{index}")
-        gpu = self.build.site.gpu
-        # ROCm's hipify rewrites the tree, so no other build may use it afterwards.
-        rewriter = "hipify" if gpu and gpu.kind == "rocm" else None
-        return [files.digest(patch) for patch in self.settings.patches], rewriter, self.bundles_nccl
+        contents = [Path(patch).read_bytes() for patch in self.settings.patches]
+        return [(hashlib.sha256(content).hexdigest(), content) for content in contents]
+
+    @property
+    def is_hipified(self) -> bool:
+        """ROCm's hipify rewrites the tree, so no other build may use it afterwards."""
+        return bool(self.build.site.gpu and self.build.site.gpu.kind == "rocm")
+
+    @property
+    def changes(self) -> object:
+        """What is done to the sources once they are here."""
+        return [digest for digest, _ in self.patches], "hipify" if self.is_hipified else None, self.bundles_nccl
 
     def _refuse_if_ours(self, path: Path, key: str) -> None:
         layout = self.build.layout
-        is_kept = path.is_file() and path.resolve().is_relative_to(layout.builds.resolve())  # a build's own patches
+        with_patches = (layout.builds, layout.edits)
+        is_kept = path.is_file() and any(path.resolve().is_relative_to(each.resolve()) for each in with_patches)
         if path.resolve().is_relative_to(layout.root.resolve()) and not is_kept:
             problem = f"{path} is in the workspace, whose files hpctorch replaces; copy it elsewhere first"
             raise self.build.request.profile.error(f"{self.section}.{key}", problem)
@@ -109,18 +114,47 @@ class Fetch(Step):
         is_stale = self.build.request.update and (self.source.kind in ("git", "pip") or is_url(self.source.location))
         return self.tree.is_dir() and not is_stale
 
+    def is_damaged(self) -> bool:
+        return not trees.inventory_of(self.build, self.package).has_originals
+
     def run(self) -> Mapping[str, Any]:
-        inventory = self.build.layout.inventory(self.package)
-        revision = self._revision()
-        identity = fingerprint(revision, self.changes)
-        if files.read_record(inventory).get("identity") != identity or not self.tree.is_dir():
-            inventory.unlink(missing_ok=True)
-            files.remove(self.tree)
-            self._lay_out(revision)
-            self._patch()
-            self._supply_nccl()
-            files.write_record(inventory, {"identity": identity, "files": list(files.walk(self.tree, skip={".git"}))})
-        return self._describe(identity)
+        for digest, content in self.patches:
+            files.write_text(self.build.layout.patches / digest, os.fsdecode(content))
+        inventory, fresh = Inventory(self.build.layout, self.package), self.tree.with_suffix(".new")
+        for _ in range(ATTEMPTS):
+            activity = self._activity()
+            vars(self).pop("local_state", None)  # it was read before that
+            revision = self._revision()
+            identity = fingerprint(revision, self.changes)
+            if inventory.listing.identity == identity and inventory.has_originals and self.tree.is_dir():
+                break
+            files.remove(fresh)
+            self._lay_out(revision, fresh)
+            if self._activity() == activity:
+                self._patch(fresh)
+                self._supply_nccl(fresh)
+                self._replace_tree(inventory, fresh, identity)
+                break
+        else:
+            raise BuildError(f"{self.source.location} keeps changing while it is copied; build when it is at rest")
+        return {**self._describe(identity), "patches": [digest for digest, _ in self.patches]}
+
+    def _activity(self) -> object:
+        is_copied = self.local_state is not None
+        return is_copied and sources.activity(self.git, Path(self.source.location.removeprefix("file://")), self.ours)
+
+    def _replace_tree(self, inventory: Inventory, fresh: Path, identity: str) -> None:
+        if not inventory.has_originals:
+            inventory.original = fresh
+            if not inventory.listing.checksums and inventory.listing.identity == identity and not self.is_hipified:
+                inventory.assume_original()
+        edited = inventory.inspect()[1] if self.tree.is_dir() and inventory.listing.checksums else []
+        patch = trees.save_edits(self.build, inventory, edited) if edited else None
+        inventory.discard_tree()
+        fresh.rename(self.tree)
+        inventory.take(identity)
+        if patch:
+            raise trees.edit_found(self.build, self.package, edited, patch)
 
     def _describe(self, identity: str) -> Mapping[str, Any]:
         found = checkout.read(self.package, self.tree, identity, self.git.head(self.tree))
@@ -150,29 +184,28 @@ class Fetch(Step):
             pins[key] = self.git.resolve(self.source.location, self.source.ref)
         return pins[key]
 
-    def _lay_out(self, revision: str) -> None:
+    def _lay_out(self, revision: str, tree: Path) -> None:
         if self.source.kind == "git":
-            self.git.check_out(self.source.location, revision, self.tree)
+            self.git.check_out(self.source.location, revision, tree)
         elif self.source.kind == "tarball":
-            sources.unpack(self.build.executor, self._tarball, self.tree)
+            sources.unpack(self.build.executor, self._tarball, tree)
         else:
-            sources.copy_folder(self.git, Path(self.source.location), self.tree, self.ours)
+            sources.copy_folder(self.git, Path(self.source.location), tree, self.ours)
 
-    def _patch(self) -> None:
-        for patch in map(Path, self.settings.patches):
-            objection = self.git.apply(patch, self.tree)
-            content = patch.read_bytes()
+    def _patch(self, tree: Path) -> None:
+        for patch, (digest, content) in zip(self.settings.patches, self.patches):
+            objection = self.git.apply(self.build.layout.patches / digest, tree)
             if objection and content.count(b"\r\n") == content.count(b"\n"):  # saved on Windows
-                converted = self.build.tmp / patch.name
+                converted = self.build.tmp / digest
                 converted.write_bytes(content.replace(b"\r\n", b"\n"))
-                objection = self.git.apply(converted, self.tree)
+                objection = self.git.apply(converted, tree)
             if objection:
                 raise BuildError(f"the patch {patch} does not apply to these sources:\n{objection}")
 
-    def _supply_nccl(self) -> None:
+    def _supply_nccl(self, tree: Path) -> None:
         nccl = table("packages")["bundled_nccl"]
-        folder = self.tree / nccl["folder"]
-        tags = [tag for pin in nccl["pins"] if (tag := checkout.text_of(self.tree / pin).strip())]
+        folder = tree / nccl["folder"]
+        tags = [tag for pin in nccl["pins"] if (tag := checkout.text_of(tree / pin).strip())]
         if not tags or any(folder.glob("*")):
             return
         if self.bundles_nccl:

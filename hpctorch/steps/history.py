@@ -15,7 +15,8 @@ from hpctorch.site.document import NULLS
 from hpctorch.site.load import load
 from hpctorch.site.profile import Profile
 from hpctorch.steps.reuse import own_store, stores_of
-from hpctorch.steps.workspace import MANIFEST, Workspace
+from hpctorch.workspace.manifest import MANIFEST
+from hpctorch.workspace.state import Workspace
 
 
 def _file() -> Path:
@@ -28,17 +29,22 @@ def remembered_inputs() -> dict[str, dict[str, str]]:
 
 
 def remember(profile: Profile) -> None:
+    if _with(profile) != files.read_record(_file()):
+        # A home that is read-only on compute nodes must not stop a build.
+        with contextlib.suppress(OSError), files.locked(_file()):
+            files.write_record(_file(), _with(profile), files.PRIVATE)
+
+
+def _with(profile: Profile) -> dict[str, object]:
     history = files.read_record(_file())
     inputs = history.get("inputs", {})
     given = {**inputs.get(profile.name, {}), **profile.given}
     inputs = {**inputs, profile.name: {name: value for name, value in given.items() if value not in NULLS}}
-    used = [entry for entry in history.get("workspaces", []) if Workspace(Path(entry[1])).exists]
+    used = [entry for entry in history.get("workspaces", []) if os.path.isdir(entry[1])]
     if not profile.missing_inputs(for_slurm=False):
         entry = [profile.name, str(profile.site(os.environ).paths.workspace)]
         used = [*(other for other in used if other[1] != entry[1]), entry]
-    if (updated := {"inputs": inputs, "workspaces": used}) != history:
-        with contextlib.suppress(OSError):  # a home that is read-only on compute nodes must not stop a build
-            files.write_record(_file(), updated, 0o600)
+    return {"inputs": inputs, "workspaces": used}
 
 
 def choose_workspace(site: str | None, folder: str | None, *, may_guess: bool) -> Workspace:

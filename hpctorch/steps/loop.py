@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.finding import Finding
+from hpctorch.diagnose.finding import Finding, faults
 from hpctorch.errors import BuildError, CommandFailed, Diagnosed
 from hpctorch.host import files, slurm
 from hpctorch.steps.check import Check
@@ -22,8 +23,9 @@ from hpctorch.steps.fetch import Fetch
 from hpctorch.steps.install import Install
 from hpctorch.steps.reuse import Reuse
 from hpctorch.steps.verify import Verify
-from hpctorch.steps.workspace import MANIFEST
 from hpctorch.text import duration, size
+from hpctorch.workspace import standing
+from hpctorch.workspace.manifest import Manifest
 
 STAGES = ("fetch", "environment", "check", "configure", "compile", "install", "verify")
 ON_LOGIN_NODE = STAGES[:3]
@@ -52,16 +54,21 @@ def steps_of(build: Build) -> list[Step]:
 
 
 def finished_build(build: Build) -> str:
-    """The id of a verified build that answers the request, given that its sources and environment are up to date."""
-    wanted = build.plan.id
-    found = wanted if wanted in build.workspace.verified() else build.workspace.aliases.get(wanted, "")
-    if build.site.torch.editable:  # whose id stays the same
-        made = files.read_record(build.layout.builds / found / MANIFEST).get("packages", {})
-        if any(made.get(name, {}).get("fingerprint") != each.fingerprint for name, each in build.plan.packages.items()):
-            return ""
-    if build.site.conda.in_place and not any(build.plan.prefix.glob("lib/python3*/site-packages/torch/__init__.py")):
+    """The id of a sound build that answers the request, given that its sources and environment are up to date."""
+    if build.request.until in ON_LOGIN_NODE:
         return ""
-    return found if build.request.until not in ON_LOGIN_NODE and found in build.workspace.verified() else ""
+    plan, verified = build.plan, build.workspace.verified()
+    candidates = [plan.id]
+    if build.submits:  # and code for this node's own CPU is not what the job would make
+        candidates = [build.workspace.aliases.get(build.alias, ""), *([] if build.toolchain.native else candidates)]
+    found = next((name for name in candidates if name in verified), "")
+    if not found:
+        return ""
+    manifest = Manifest.read(build.layout.builds / found)
+    made = {name: package.fingerprint for name, package in manifest.packages.items()}
+    if build.site.torch.editable and made != {name: each.fingerprint for name, each in plan.packages.items()}:
+        return ""  # its id stays the same through all edits
+    return "" if faults(standing.concerns(build.layout.builds / found, manifest)) else found
 
 
 def still_to_do(steps: Sequence[Step]) -> list[str]:
@@ -72,7 +79,7 @@ def still_to_do(steps: Sequence[Step]) -> list[str]:
 
 def run_steps(build: Build, steps: Sequence[Step]) -> None:
     for step in steps:
-        if step.is_needed():
+        if step.is_needed() or step.is_damaged():
             _run(build, step)
 
 
@@ -103,8 +110,8 @@ def _run(build: Build, step: Step) -> None:
 def _failure(build: Build, step: Step, error: Exception, offset: int) -> str:
     log = build.run.log.path
     lines = [f"{step.name} failed: {error}"]
-    if not isinstance(error, Diagnosed):
-        lines += map(str, _explained(error, log, offset))
+    explained = [] if isinstance(error, Diagnosed) else _explained(error, log, offset)
+    lines += map(str, _full_disk(build) or explained)
     if step.stage in ON_LOGIN_NODE and not isinstance(error, Diagnosed) and slurm.in_allocation(os.environ):
         lines.append(build.request.offline_advice)
     return "\n".join([*lines, f"log: {log}"])
@@ -118,3 +125,12 @@ def _explained(error: Exception, log: Path, offset: int) -> list[Finding]:
             block.count(b"\n") for block in iter(lambda: file.read(min(logs.BLOCK, offset - file.tell())), b"")
         )
         return logs.explain(file, lines_before)
+
+
+def _full_disk(build: Build) -> list[Finding]:
+    """A program that cannot write often blames something else, or its words never reach the log."""
+    layout = build.layout
+    for folder in (layout.sources, layout.wheels, layout.logs, build.tmp, build.site.paths.cache):
+        if (problem := files.cannot_grow(folder)) and (known := logs.known_cause(problem)):
+            return [replace(known, evidence=f"{folder}: {problem}")]
+    return []

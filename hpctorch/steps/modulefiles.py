@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpctorch.host import files
+from hpctorch.plan.changes import Changes
 from hpctorch.plan.layout import Layout
-from hpctorch.steps.runtime import Changes
+from hpctorch.steps.runtime import gone
+from hpctorch.workspace.standing import NO_GPU_YET
 
 NAME = "pytorch"
 FOLDER = "modulefiles"
+GPU_CAVEAT = f"; it {NO_GPU_YET}"
 
 
 @dataclass(frozen=True)
 class Module:
     summary: str
+    python: Path
     folders: Sequence[str]  # for the module path
     needs: Sequence[str]
     python_path: Sequence[str]  # that those add for the site's own Python
@@ -33,42 +37,58 @@ def _tcl(text: str) -> str:
     return '"' + re.sub(r'["\\$\[\]{}]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
 
-@dataclass(frozen=True)
-class _Language:
-    suffix: str
-    quote: Callable[[str], str]
-    line: Callable[[str, Sequence[str]], str]
-    opening: Sequence[str]
-    words: dict[str, str]
+_LUA = {
+    "opening": 'family("hpctorch")',
+    "summary": "whatis({0})",
+    "require": 'if mode() == "load" and not isFile({0}) then LmodError({1}) end',
+    "need": "depends_on({0})",
+    "set": "pushenv({0}, {1})",
+    # Lmod would hand the second line of a value to the shell as a command.
+    "set lines": 'if myShellType() == "sh" then\n'
+    '  execute{{cmd={2}, modeA={{"load"}}}}\n'
+    '  execute{{cmd={3}, modeA={{"unload"}}}}\n'
+    'elseif mode() == "load" then\n'
+    '  LmodError({0} .. " holds several lines, which Lmod can set only in a shell like bash")\n'
+    "end",
+    "unset": "unsetenv({0})",
+    "prepend": "prepend_path({0}, {1})",
+    "append": "append_path({0}, {1})",
+    "remove": "remove_path({0}, {1})",
+}
+_TCL = {
+    "opening": f"#%Module\nconflict {NAME}\n# From version 5.1, an unload can put a variable's earlier value back.\n"
+    'set assign [expr {{[llength [info commands pushenv]] ? "pushenv" : "setenv"}}]',
+    "summary": "module-whatis {0}",
+    "require": "if {{[module-info mode load] && ![file exists {0}]}} {{error {1}}}",
+    "need": "module load {0}",
+    "set": "$assign {0} {1}",
+    "set lines": "$assign {0} {1}",
+    "unset": "unsetenv {0}",
+    "prepend": "prepend-path {0} {1}",
+    "append": "append-path {0} {1}",
+    "remove": "remove-path {0} {1}",
+}
+_LANGUAGES = {".lua": (_LUA, _lua), "": (_TCL, _tcl)}
 
 
-_LANGUAGES = (
-    _Language(
-        ".lua",
-        _lua,
-        lambda word, arguments: f"{word}({', '.join(arguments)})",
-        ['family("hpctorch")'],
-        {"summary": "whatis", "need": "depends_on", "set": "pushenv", "unset": "unsetenv"}
-        | {"prepend": "prepend_path", "append": "append_path", "remove": "remove_path"},
-    ),
-    _Language(
-        "",
-        _tcl,
-        lambda word, arguments: " ".join([word, *arguments]),
-        [
-            "#%Module",
-            f"conflict {NAME}",
-            "# From version 5.1, an unload can put a variable's earlier value back.",
-            'set assign [expr {[llength [info commands pushenv]] ? "pushenv" : "setenv"}]',
-        ],
-        {"summary": "module-whatis", "need": "module load", "set": "$assign", "unset": "unsetenv"}
-        | {"prepend": "prepend-path", "append": "append-path", "remove": "remove-path"},
-    ),
-)
+def _assignment(name: str, value: str) -> tuple[str, ...]:
+    if "\n" not in value:
+        return "set", name, value
+    escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(value))
+    # The x keeps the shell from dropping a newline at the end.
+    return (
+        "set lines",
+        name,
+        value,
+        f"""{name}=$(printf '{escaped}x'); export {name}="${{{name}%x}}";""",
+        f"unset {name}",
+    )
 
 
 def _statements(module: Module) -> Iterator[tuple[str, ...]]:
+    yield ("opening",)
     yield "summary", module.summary
+    yield "require", str(module.python), gone(module.python)
     yield from (("prepend", "MODULEPATH", folder) for folder in module.folders)
     yield from (("need", name) for name in module.needs)
     yield from (("remove", "PYTHONPATH", folder) for folder in module.python_path)
@@ -76,30 +96,32 @@ def _statements(module: Module) -> Iterator[tuple[str, ...]]:
         yield from (("unset", name) for name in sorted(changes.unset))
         yield from (("prepend", name, ":".join(entries)) for name, entries in sorted(changes.prepended.items()))
         yield from (("append", name, ":".join(entries)) for name, entries in sorted(changes.appended.items()))
-        yield from (("set", name, value) for name, value in sorted(changes.assigned.items()))
+        yield from (_assignment(name, value) for name, value in sorted(changes.assigned.items()))
 
 
 def write(folder: Path, module: Module) -> None:
-    """Into the build in `folder`."""
-    for language in _LANGUAGES:
-        lines = [
-            language.line(language.words[kind], [*map(language.quote, rest)]) for kind, *rest in _statements(module)
-        ]
-        path = folder / FOLDER / NAME / f"{folder.name}{language.suffix}"
-        files.write_text(path, "\n".join([*language.opening, *lines, ""]))
+    """Into the build in `folder`. They hold the profile's values, and so are private until the build is published."""
+    for suffix, (forms, quote) in _LANGUAGES.items():
+        lines = [forms[kind].format(*map(quote, rest)) for kind, *rest in _statements(module)]
+        files.write_text(folder / FOLDER / NAME / f"{folder.name}{suffix}", "\n".join([*lines, ""]), files.PRIVATE)
+
+
+def drop_gpu_caveat(folder: Path) -> None:
+    for path in (folder / FOLDER / NAME).glob("[!.]*"):
+        files.write_text(path, os.fsdecode(path.read_bytes()).replace(GPU_CAVEAT, "", 1), keep_mode=True)
 
 
 def exist(folder: Path) -> bool:
-    return (folder / FOLDER / NAME / folder.name).exists()
+    return all((folder / FOLDER / NAME / f"{folder.name}{suffix}").exists() for suffix in _LANGUAGES)
 
 
 def index(layout: Layout, builds: Sequence[str], current: str) -> None:
     """One folder for `module use`, with these builds in it. The current one is the default."""
     folder = layout.modulefiles / NAME
     wanted = {
-        f"{build}{language.suffix}": layout.builds / build / FOLDER / NAME
+        f"{build}{suffix}": layout.builds / build / FOLDER / NAME
         for build in builds
-        for language in _LANGUAGES
+        for suffix in _LANGUAGES
         if exist(layout.builds / build)
     }
     for name, home in wanted.items():

@@ -20,15 +20,20 @@ from packaging.utils import parse_wheel_filename
 from hpctorch.data import table
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.finding import faults
+from hpctorch.diagnose.verification import Expectations, Verifier
 from hpctorch.errors import BuildError, CommandFailed, UsageError
-from hpctorch.host import elf, files, shell
+from hpctorch.host import elf, files, shell, slurm
 from hpctorch.host.executor import Executor, Log
-from hpctorch.steps import verify
+from hpctorch.host.lock import Lock, Owner
+from hpctorch.plan.identity import fingerprint
 from hpctorch.steps.activation import RUN_SCRIPT, activated
 from hpctorch.steps.contained import inner_hpctorch
 from hpctorch.steps.run import Display, Progress
-from hpctorch.steps.workspace import MANIFEST, Workspace
 from hpctorch.text import last_lines, suggest
+from hpctorch.workspace.manifest import Manifest
+from hpctorch.workspace.state import Workspace
+
+ORIGINS = ".hpctorch-origins.json"
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Choices:
     bundle: Sequence[str] = ()  # patterns that go in although they usually stay outside
     exclude: Sequence[str] = ()
     patchelf: str = ""
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,15 +69,28 @@ def pack(
     folder = workspace.layout.builds / build_id
     workspace.layout.tmp.mkdir(0o700 if workspace.is_guarded else 0o777, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.tmp) as scratch:
+        Lock(Path(scratch, "lock")).acquire(Owner("pack", job=slurm.enclosing_job(os.environ)))  # against `clean`
         if (folder / RUN_SCRIPT).exists() and not is_inside:
             display.show(Progress("packing in the container"))
             packed = _pack_in_container(workspace, folder, Path(scratch), choices)
         else:
             packed = _Packer(workspace, folder, Path(scratch), choices, display).pack()
-        for wheel in map(Path, packed.wheels):
-            with files.replacing(out / wheel.name) as fresh:
-                shutil.copyfile(wheel, fresh)
+        _deliver(list(map(Path, packed.wheels)), folder, out, force=choices.force)
     return Packed([str(out / Path(wheel).name) for wheel in packed.wheels], packed.target_provides)
+
+
+def _deliver(wheels: Sequence[Path], build: Path, out: Path, *, force: bool) -> None:
+    """Two builds of one version give wheels of one name, so the folder has a record of whose each one is."""
+    record = out / ORIGINS
+    origins = files.read_record(record)
+    for path in (out / wheel.name for wheel in wheels if not force):
+        if path.exists() and origins.get(path.name) != [fingerprint(build), files.digest(path)]:
+            raise UsageError(f"{path} is not from build {build.name}; choose another --out, or replace it with --force")
+    for wheel in wheels:
+        with files.replacing(out / wheel.name) as fresh:
+            shutil.copyfile(wheel, fresh)
+        origins[wheel.name] = [fingerprint(build), files.digest(wheel)]
+        files.write_record(record, origins)
 
 
 def _pack_in_container(workspace: Workspace, folder: Path, scratch: Path, choices: Choices) -> Packed:
@@ -97,7 +116,7 @@ class _Packer:
         self.folder = folder
         self.scratch = scratch
         self.display = display
-        self.manifest = files.read_record(folder / MANIFEST)
+        self.manifest = Manifest.read(folder)
         self.log = Log(workspace.layout.logs / f"pack-{folder.name}.log")
         self.log.path.unlink(missing_ok=True)
         self.patchelf = choices.patchelf or str(workspace.layout.tools_bin / "patchelf")
@@ -109,7 +128,7 @@ class _Packer:
         }
 
     def pack(self) -> Packed:
-        originals = [self.folder / "wheels" / package["wheel"] for package in self.manifest["packages"].values()]
+        originals = [self.folder / "wheels" / name for name in self.manifest.wheels]
         wheels: list[Path] = []
         binaries: list[Path] = []
         try:
@@ -167,7 +186,7 @@ class _Packer:
         workspace = self.folder.parent.parent
         folders = [
             *(folder for folder in named if not Path(folder).is_relative_to(workspace / "env")),
-            f"{self.manifest['prefix']}/lib",
+            f"{self.manifest.prefix}/lib",
         ]
         environment = self.executor.output(
             *activated(self.folder / "activate.sh"), "/bin/sh", "-c", 'printf %s "${LD_LIBRARY_PATH-}"'
@@ -186,28 +205,27 @@ class _Packer:
         if is_tagged_too_new(repaired.name):
             plain = f"--platform-tag=linux_{os.uname().machine}"
             self.executor.run(
-                [f"{self.manifest['prefix']}/bin/python", "-m", "wheel", "tags", "--remove", plain, repaired]
+                [f"{self.manifest.prefix}/bin/python", "-m", "wheel", "tags", "--remove", plain, repaired]
             )
         return next(out.glob("*.whl"))
 
     def _prove(self, wheels: Sequence[Path]) -> None:
         """In a new venv. activate.sh supplies the MPI. A bundled library has a new name, so no other can stand in."""
-        venv, base = self.scratch / "venv", f"{self.manifest['prefix']}/bin/python"
+        venv, base = self.scratch / "venv", f"{self.manifest.prefix}/bin/python"
         self.executor.run([base, "-m", "venv", "--without-pip", venv])
         options = ["--disable-pip-version-check", "--no-cache-dir", "--python", str(venv / "bin/python")]
         self.executor.run(
             [base, "-m", "pip", *options, "install", "--no-compile", "numpy" + self._numpy_limit(), *wheels]
         )
-        packages = self.manifest["packages"]
-        expected = {"prefix": str(venv), "version": packages["torch"]["version"], "gpu": False}
-        checks = verify.checks_alone("torchvision" in packages)
-        findings = verify.probe(self.executor, self.folder, [str(venv / "bin/python")], checks, expected)
+        expected = Expectations(self.manifest.packages["torch"].version, "torchvision" in self.manifest.packages)
+        enter = activated(self.folder / "activate.sh")
+        findings = Verifier(self.executor, enter, venv, expected, self.scratch, str(venv / "bin/python")).alone()
         if failed := faults(findings):
             raise CommandFailed("\n".join(["they do not work in a clean environment", *map(str, failed)]))
 
     def _numpy_limit(self) -> str:
         """The NumPy that it was built with, since an old torch does not say that it needs NumPy 1."""
-        found = [name for name in self.manifest["environment"] if re.match(r"numpy-\d", name)]
+        found = [name for name in self.manifest.environment if re.match(r"numpy-\d", name)]
         return f"=={found[0].split('-')[1]}" if found else ""
 
     def _left_to_the_target(self, wheels: Sequence[Path], binaries: Sequence[Path]) -> dict[str, list[str]]:
@@ -226,7 +244,7 @@ class _Packer:
             f"GLIBC_2.{minor}" for wheel in wheels for minor in re.findall(r"manylinux_2_(\d+)", wheel.name)[:1]
         }
         provides["the system"] = list(_system_needs(versions))
-        tags = {Path(package["wheel"]).name.split("-")[2] for package in self.manifest["packages"].values()}
+        tags = {name.split("-")[2] for name in self.manifest.wheels}
         provides["Python"] = sorted(tag for tag in tags if tag.startswith("cp"))
         return {kind: names for kind, names in provides.items() if names}
 

@@ -8,14 +8,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from shlex import quote
 
-from hpctorch.errors import Diagnosed
-from hpctorch.host import access, elf, files
+from hpctorch import secrets
+from hpctorch.errors import BuildError, Diagnosed
+from hpctorch.host import access, elf, files, setup_effect
 from hpctorch.host.access import Audience
-from hpctorch.steps import activation, modulefiles, runtime
+from hpctorch.plan.changes import Changes
+from hpctorch.secrets import is_secret, redact
+from hpctorch.site.expand import references
+from hpctorch.steps import activation, manifest, modulefiles, runtime
 from hpctorch.steps.context import Build
-from hpctorch.steps.runtime import Changes
-from hpctorch.steps.workspace import MANIFEST, Workspace
-from hpctorch.text import is_secret, redact
+from hpctorch.workspace import standing
+from hpctorch.workspace.manifest import Manifest
+from hpctorch.workspace.state import Workspace
 
 
 def is_served(build: Build, build_id: str) -> bool:
@@ -23,11 +27,11 @@ def is_served(build: Build, build_id: str) -> bool:
     return modulefiles.exist(folder) and wanted in ("", build.workspace.audiences.get(build_id))
 
 
-def serve(build: Build, build_id: str) -> None:
+def serve(build: Build, build_id: str, *, afresh: bool = False) -> None:
     """And make it the current one."""
     workspace, folder = build.workspace, build.layout.builds / build_id
-    if not is_served(build, build_id):
-        from_setup = runtime.of_setup(build)
+    if afresh or not is_served(build, build_id):
+        from_setup = build.setup.changes.recorded(build.site.publish_env)
         modulefiles.write(folder, _module(build, folder, from_setup))
         if not build.site.conda.in_place and not os.path.lexists(folder / "env/bin/ninja"):
             shutil.copy(build.layout.tools_environment / "bin/ninja", folder / "env/bin")  # extensions need it
@@ -58,13 +62,16 @@ def refresh_index(workspace: Workspace) -> None:
 def _module(build: Build, folder: Path, from_setup: Changes) -> modulefiles.Module:
     site = build.site
     summary = f"PyTorch {build.plan.torch.version} for {site.name}, built by hpctorch"
+    summary += modulefiles.GPU_CAVEAT if Manifest.read(folder).awaits_gpu else ""
+    python = runtime.prefix_of(build, folder) / "bin/python"
     if site.container:
         script = f'#!/bin/sh\nexec {quote(str(folder / activation.RUN_SCRIPT))} python "$@"\n'
         files.write_text(folder / "bin/python", script, 0o777)
         outside = Changes(prepended={"PATH": [str(folder / "bin")]}, assigned=dict(site.run_env))
-        return modulefiles.Module(summary, (), (), (), [outside])
+        return modulefiles.Module(summary, python, (), (), (), [outside])
     return modulefiles.Module(
         summary,
+        python,
         folders=site.modules.use if site.modules else (),
         needs=build.shell.modules,
         python_path=list(filter(None, build.shell.python_path.split(":"))),
@@ -72,7 +79,7 @@ def _module(build: Build, folder: Path, from_setup: Changes) -> modulefiles.Modu
     )
 
 
-def confirm(build: Build, from_setup: Changes | None = None, linked: Iterable[str] = ()) -> None:
+def confirm(build: Build, linked: Iterable[str] = ()) -> None:
     """That the profile's audience could use the build. `check` asks before anything is compiled."""
     site, audience = build.site, Audience.named(build.site.publish)
     texts = [
@@ -80,22 +87,40 @@ def confirm(build: Build, from_setup: Changes | None = None, linked: Iterable[st
         build.toolchain.cc,
         *(site.modules.use if site.modules else ()),
         *build.shell.env.get("_LMFILES_", "").split(":"),
-        *(from_setup or runtime.of_setup(build)).texts,
-        *runtime.of_build(build, build.plan.folder).texts,
+        *build.setup.changes.recorded(site.publish_env).values.values(),
+        *runtime.of_build(build, build.plan.folder).values.values(),
         *build.request.entry,
         *linked,
     ]
     named = {Path(entry) for text in texts for entry in text.split(":") if entry.startswith("/")}
     outside = sorted(path for path in named if not path.is_relative_to(build.layout.root))
     problems = list(dict.fromkeys(_objections(outside, audience, Path(build.caller.get("HOME") or "/"))))
-    problems += [
-        f"run_env.{name} looks like a secret" for name, value in site.run_env.items() if is_secret(name, value)
-    ]
-    problems += [f"{name} depends on $USER, and all would get yours" for name in runtime.personal(build)]
+    problems += _private_variables(build)
     if problems:
         fix = "change those in the profile, or keep the build private with --set publish=null"
         lines = [f"{audience.name} could not use this build, or should not:", *(f"  {each}" for each in problems), fix]
         raise Diagnosed("\n".join(lines))
+
+
+def _private_variables(build: Build) -> Iterator[str]:
+    site, templates = build.site, build.request.profile.tree.get("run_env", {})
+    personal = [name for name, template in templates.items() if set(references(template)) & set(setup_effect.WHO)]
+    referred_to = {name: build.variables.get(name, "") for text in templates.values() for name in references(text)}
+    known = secrets.values_in({**site.inputs, **referred_to})
+    for name, value in site.run_env.items():
+        if is_secret(name, value) or any(secret in value for secret in known):
+            yield f"run_env.{name} looks like a secret"
+    if build.setup.failure:
+        yield f"setup must work in a plain shell, so that hpctorch can tell what it sets, but {build.setup.failure}"
+    elif site.setup:
+        try:
+            personal += setup_effect.personal(site, build.caller)
+        except BuildError as error:
+            yield f"setup must not depend on who runs it, but with another $USER {error}"
+    for name in personal:
+        yield f"{name} depends on $USER, and all would get yours"
+    for name in build.setup.changes.undecided(site.publish_env):
+        yield f"setup sets {name}, which may be private; add it to publish_env.allow, or to publish_env.omit"
 
 
 def _objections(paths: Iterable[Path], audience: Audience, home: Path) -> Iterator[str]:
@@ -108,7 +133,13 @@ def _objections(paths: Iterable[Path], audience: Audience, home: Path) -> Iterat
 
 def _publish(build: Build, folder: Path, audience: Audience, from_setup: Changes) -> None:
     workspace, layout = build.workspace, build.layout
-    confirm(build, from_setup, _linked(folder))
+    if Manifest.read(folder).awaits_gpu:
+        raise Diagnosed(
+            f"build {folder.name} {standing.NO_GPU_YET}, and cannot be published until it has.\n"
+            f"On a node with a GPU, run: {standing.verify_command(folder)}\nThen run this command again."
+        )
+    confirm(build, _linked(folder))
+    manifest.for_others(layout, Manifest.read(folder)).write(folder)
     activation.write(build, folder, from_setup)
     for path in folder.glob("env/conda-meta/*"):  # a private channel's URL may hold a token
         if path.is_file() and (cleaned := redact(text := os.fsdecode(path.read_bytes()))) != text:
@@ -132,13 +163,13 @@ def _publish(build: Build, folder: Path, audience: Audience, from_setup: Changes
         access.protect(each, let_pass=is_closed)
     workspace.audiences[folder.name] = audience.name
     workspace.save()
-    recorded = sorted({*from_setup.prepended, *from_setup.appended, *from_setup.assigned})
+    recorded = sorted(from_setup.values)
     build.run.say(f"published to {audience.name}" + (f", with setup's {', '.join(recorded)}" if recorded else ""))
 
 
 def _linked(folder: Path) -> Iterator[str]:
     """Where the build's own links and search paths lead."""
-    packages = files.read_record(folder / MANIFEST)["packages"]
+    packages = Manifest.read(folder).packages
     for name in files.walk(folder):
         path = folder / name
         if path.is_symlink():

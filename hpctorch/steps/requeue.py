@@ -7,7 +7,7 @@ from types import FrameType
 
 from hpctorch.host import slurm
 from hpctorch.steps.run import REQUEUED, RUNNING, Run
-from hpctorch.steps.workspace import Workspace
+from hpctorch.workspace.state import Workspace
 
 MAX_REQUEUES = 10
 

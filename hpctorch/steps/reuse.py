@@ -1,26 +1,27 @@
-"""Take a wheel from the store in place of compiling it, and store those that pass `verify`."""
+"""Take a wheel from an earlier build or the store in place of compiling it, and store those that pass `verify`."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hpctorch.data import table
 from hpctorch.host import elf, files
-from hpctorch.host.checkout import text_of
 from hpctorch.host.store import Damaged, Entry, Store
+from hpctorch.plan.build import PackagePlan
+from hpctorch.plan.identity import KeyInputs, differences, own_folders
 from hpctorch.site.lookup import xdg_folder
 from hpctorch.site.model import Site
-from hpctorch.site.profile import Profile
 from hpctorch.steps import store_keys
-from hpctorch.steps.compile import COMPLETE, CONFIGURED, Compile, wheel_of
+from hpctorch.steps.compile import COMPILED_HERE, COMPLETE, Compile, wheel_of
 from hpctorch.steps.context import Build, Step
-from hpctorch.steps.store_keys import Parts, differences, key_of
+from hpctorch.workspace.manifest import Manifest
 
 
 def own_store(environ: Mapping[str, str]) -> Path:
@@ -41,26 +42,12 @@ def _records(stores: list[Store], package: str) -> Iterator[tuple[Entry, dict[st
             yield entry, entry.record()
 
 
-def _nearest(stores: list[Store], package: str, kind: str, parts: Parts) -> tuple[Entry, list[str]] | None:
-    found = ((entry, differences(parts, record[kind])) for entry, record in _records(stores, package))
+def nearest(
+    stores: list[Store], package: str, inputs: KeyInputs, of_record: Callable[[dict[str, Any]], KeyInputs]
+) -> tuple[Entry, list[str]] | None:
+    """The stored wheel that differs least, and in what."""
+    found = ((entry, differences(inputs, of_record(record))) for entry, record in _records(stores, package))
     return min(found, key=lambda each: len("".join(each[1])), default=None)
-
-
-def forecast(profile: Profile, packages: list[str], environ: Mapping[str, str]) -> Iterator[str]:
-    stores = stores_of(profile.site(environ), environ)
-    yield " and ".join(str(store.root) for store in stores) or "none"
-    for name in packages if stores else ():
-        stored = any(store.entries(name) for store in stores)
-        nearest = stored and _nearest(stores, name, "asked", store_keys.asked(profile, name, environ))
-        if not nearest:
-            yield f"{name} would be compiled: none is stored"
-        elif nearest[1]:
-            yield f"{name} would be compiled: the nearest stored wheel differs in {'; '.join(nearest[1])}"
-        else:
-            yield (
-                f"{name} would be reused from {nearest[0].folder},"
-                " unless the host finds another commit, compiler, MPI or library"
-            )
 
 
 class Reuse(Step):
@@ -70,32 +57,45 @@ class Reuse(Step):
     def stores(self) -> list[Store]:
         return stores_of(self.build.site, self.build.caller)
 
-    @cached_property
-    def parts(self) -> Parts:
-        return store_keys.shaping(self.build, self.package)
+    @property
+    def planned(self) -> PackagePlan:
+        return self.build.plan.packages[self.package]
 
     @property
     def entries(self) -> list[Entry]:
-        if not any(store.entries(self.package) for store in self.stores):
-            return []  # without asking the compilers
-        return list(filter(None, (store.entry(key_of(self.package, self.parts)) for store in self.stores)))
+        return list(filter(None, (store.entry(self.planned.key) for store in self.stores)))
+
+    @cached_property
+    def earlier_wheel(self) -> Path | None:
+        """A verified build's copy."""
+        for folder in (self.build.layout.builds / name for name in self.build.workspace.verified()):
+            built = Manifest.read(folder).packages.get(self.package)
+            if built and built.fingerprint == self.planned.fingerprint:
+                wheel = folder / "wheels" / built.wheel
+                if wheel.is_file() and files.digest(wheel) == built.sha256:
+                    return wheel
+        return None
 
     def fingerprint(self) -> str:
-        return self.build.plan.packages[self.package].fingerprint
+        return self.planned.fingerprint
 
     def is_needed(self) -> bool:
         if not Compile(self.build, self.package).is_needed():
             return False
-        if not self.entries and (nearest := self._nearest()):
-            self.build.run.log.write(f"the nearest stored {self.package} differs in {'; '.join(nearest[1])}\n")
-        return bool(self.entries)
-
-    def _nearest(self) -> tuple[Entry, list[str]] | None:
-        is_stored = any(store.entries(self.package) for store in self.stores)
-        return _nearest(self.stores, self.package, "parts", self.parts) if is_stored else None
+        if self.earlier_wheel or self.entries:
+            return True
+        if found := nearest(self.stores, self.package, self.planned.inputs, lambda record: record["parts"]):
+            self.build.run.log.write(f"the nearest stored {self.package} differs in {'; '.join(found[1])}\n")
+        return False
 
     def run(self) -> None:
-        folder = self.build.plan.packages[self.package].wheel_folder
+        folder = self.planned.wheel_folder
+        if wheel := self.earlier_wheel:
+            files.remove(folder)
+            folder.mkdir(parents=True)
+            shutil.copyfile(wheel, folder / wheel.name)
+            files.write_text(folder / COMPLETE, wheel.name)
+            return
         for entry in self.entries:
             files.remove(folder)
             folder.mkdir(parents=True)
@@ -118,7 +118,7 @@ class Reuse(Step):
 
         build, record = self.build, entry.record()
         wheel = entry.copy_wheel(folder)
-        here = store_keys.folders_of(build)
+        here = own_folders(build.site, build.plan.environment)
         if record["origins"] != here:
             moved = {origin: here[label] for label, origin in record["origins"].items()}
             wheels.relocate(wheel, moved, build.executor, build.layout.tools_bin / "patchelf", build.tmp)
@@ -132,20 +132,18 @@ def keep(build: Build) -> None:
         return
     build.workspace.store = str(stores[-1].root)
     for name, package in build.plan.packages.items():
-        parts = store_keys.shaping(build, name)
-        # The shell or the MPI may have changed since the wheel was made.
-        if text_of(package.wheel_folder / CONFIGURED) != key_of(name, parts):
+        if not (package.wheel_folder / COMPILED_HERE).exists():
             continue
         details = {
-            "parts": parts,
+            "parts": package.inputs,
             "asked": store_keys.asked(build.request.profile, name, build.caller),
-            "origins": store_keys.folders_of(build),
+            "origins": own_folders(build.site, build.plan.environment),
             "links": _outside_libraries(build, wheel_of(package)),
         }
         try:
-            if (earlier := stores[-1].entry(key_of(name, parts))) and _links_of(earlier) != details["links"]:
+            if (earlier := stores[-1].entry(package.key)) and _links_of(earlier) != details["links"]:
                 earlier.remove()
-            stores[-1].add(key_of(name, parts), wheel_of(package), details)
+            stores[-1].add(package.key, wheel_of(package), details)
             if stores[-1].root == own_store(build.caller):  # a home has a small quota
                 list(stores[-1].prune(size_limit=table("packages")["own_store_gigabytes"] * 2**30))
         except OSError as error:
@@ -161,10 +159,10 @@ def _links_of(entry: Entry) -> object:
 def _outside_libraries(build: Build, wheel: Path) -> list[str]:
     """By their real names, which hold their versions. A GPU's driver belongs to the node, and is left out."""
     executor, found = build.compiling(build.plan.torch), set()
-    for path in build.binaries_of(wheel):
+    for path in build.binaries_of(wheel, build.plan.prefix):
         listing = dict(re.findall(r"^\s*(\S+) => (/.*) \(0x", executor.ask("ldd", path).out, re.MULTILINE))
         found |= {Path(listing[name]).resolve() for name in elf.needed(path) if name in listing}
-    ours = [Path(folder).resolve() for folder in store_keys.folders_of(build).values()]
+    ours = [Path(folder).resolve() for folder in own_folders(build.site, build.plan.environment).values()]
     drivers = tuple(table("packages")["drivers"])
     return sorted(
         str(path) for path in found if not path.name.startswith(drivers) and not any(map(path.is_relative_to, ours))

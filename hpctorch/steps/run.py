@@ -13,7 +13,7 @@ from typing import Protocol
 from hpctorch.host import files
 from hpctorch.host.executor import Log
 from hpctorch.plan.layout import Layout
-from hpctorch.text import redact
+from hpctorch.secrets import redact
 
 QUEUED = "queued"
 RUNNING = "running"
@@ -69,8 +69,9 @@ class Run:
 
     @classmethod
     def latest(cls, layout: Layout) -> Run | None:
+        """None also for anyone but its owner."""
         records = sorted(layout.runs.glob("*/outcome.json"), key=os.path.getmtime)
-        return cls(layout, records[-1].parent.name) if records else None
+        return cls(layout, records[-1].parent.name) if records and os.access(records[-1], os.R_OK) else None
 
     def read(self) -> None:
         content = files.read_record(self.record)
@@ -79,7 +80,7 @@ class Run:
 
     def save(self) -> None:
         self._saved = time.monotonic()
-        files.write_record(self.record, asdict(self.outcome))
+        files.write_record(self.record, asdict(self.outcome), files.PRIVATE)
 
     # A file of its own, as the job may already be writing its outcome when sbatch returns.
     @property

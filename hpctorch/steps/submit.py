@@ -30,10 +30,11 @@ def submit(build: Build | Contained, owner: Owner) -> str:
     run, profile = build.run, build.request.profile
     named = {"HOME", "MODULESHOME", *profile.variables(without=("setup", "paths.tmp"))}
     frozen = {name: os.environ[name] for name in named if name in os.environ and not name.startswith("SLURM_")}
-    request = replace(build.request, update=False, frozen=frozen, prepared=build.planned_id)
+    request = replace(build.request, update=False, frozen=frozen, prepared=True)
     request.write(run.frozen)
     options = batch.options(build.site, run.slurm_log)
-    files.write_text(run.script, batch.script(options, own_start(["--job", str(run.frozen)])))
+    files.write_text(run.script, batch.script(options, own_start(["--job", str(run.frozen)])), files.PRIVATE)
+    files.write_text(run.slurm_log, "", files.PRIVATE)  # Slurm appends, and would create it for all to read
     run.outcome.status, run.outcome.progress = QUEUED, None
     run.save()
     run.job = job = slurm.submit(run.script, batch.arguments(options), profile.cwd)

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import json
-import re
-import shlex
-import tempfile
-from collections import deque
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-
-from hpctorch import probes
 from hpctorch.data import table
-from hpctorch.diagnose.doctor import loading, survey
-from hpctorch.diagnose.finding import FAULT, OK, Finding, faults
+from hpctorch.diagnose.finding import Finding, faults
+from hpctorch.diagnose.verification import Expectations, Verifier
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import shell, slurm, toolchain
+from hpctorch.host import pip, shell, slurm, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.plan.variables import is_on
-from hpctorch.steps import activation, manifest, publish, reuse
-from hpctorch.steps.activation import activated
+from hpctorch.steps import activation, install, manifest, publish, reuse
 from hpctorch.steps.compile import wheel_of
 from hpctorch.steps.context import Step
-from hpctorch.steps.workspace import MANIFEST
-
-PROBE = Path(probes.__file__).with_name("verify.py")
-TIME_LIMIT = 600
-GPU_DEVICES = {"cuda": "/dev/nvidia[0-9]*", "rocm": "/dev/kfd"}
+from hpctorch.workspace import integrity
+from hpctorch.workspace.manifest import MANIFEST, Manifest
 
 
 class Verify(Step):
@@ -36,43 +23,68 @@ class Verify(Step):
         return self.build.plan.id
 
     def is_intact(self) -> bool:
-        return (self.build.plan.folder / MANIFEST).exists()
+        return False  # the loop gets this far only if there is no sound build
 
     def run(self) -> None:
-        build, site = self.build, self.build.site
-        activate = activation.write(build, build.plan.folder)
-        gpu, plan = site.gpu, build.plan
-        expected: dict[str, object] = {
-            "prefix": str(plan.prefix),
-            "version": plan.torch.version,
-            "gpu": bool(gpu),
-            "gpu_devices": gpu and GPU_DEVICES[gpu.kind],
-            "nccl": is_on(plan.torch.variables["USE_NCCL"]),
-        }
-        env = slurm.without_lost_nodes(shell.scrubbed(build.caller))
-        clean = Executor({**table("variables")["launch"], **env}, build.run.log)
-        alone, on_ranks = self._of_extras()
-        expected["programs"] = alone | on_ranks
-        together = ["mpi", *on_ranks, *(["gpu-mpi"] if site.mpi.gpu_aware else []), "nccl"]
-        findings = []
-        for checks, launcher in (
-            ([*checks_alone(bool(site.torchvision)), *alone], []),
-            (together, [*shlex.split(site.mpi.launcher), "-n", "2"]),
-        ):
-            findings += probe(clean, plan.folder, [*launcher, "python"], checks, expected)
-            if failed := faults(findings):
-                raise CommandFailed(
-                    "\n".join(["the build does not work, so `current` has not moved", *map(str, failed)])
-                )
-        findings += self._loaded(activate)
+        build, plan = self.build, self.build.plan
+        earlier = Manifest.read(plan.folder) if (plan.folder / MANIFEST).exists() else None
+        expected = self._expectations()
+        findings = self._checks(expected)
         if failed := faults(findings):
-            raise Diagnosed(
-                "\n".join(["the build loads the wrong libraries, so `current` has not moved", *map(str, failed)])
-            )
+            raise self._failure(failed, earlier)
         build.run.say("\n".join(map(str, findings)))
-        manifest.write(build, findings)
+        if build.site.conda.in_place:
+            install.put_in_place(build)
+        pip.guard(plan.prefix, [wheel_of(package).name for package in plan.packages.values()])
+        integrity.seal(plan.prefix, plan.folder / integrity.SEAL, plan.packages, is_ours=not build.site.conda.in_place)
+        record = manifest.describe(build, expected, earlier.verify if earlier else ()).after_passing(findings)
+        (manifest.for_others(build.layout, record) if plan.id in build.workspace.audiences else record).write(
+            plan.folder
+        )
         reuse.keep(build)
-        publish.serve(build, plan.id)
+        publish.serve(build, plan.id, afresh=True)
+
+    def _checks(self, expected: Expectations) -> list[Finding]:
+        build, folder = self.build, self.build.plan.folder
+        script, target = folder / "activate.sh", install.target_of(build)
+        if not (script.exists() and folder.name in build.workspace.audiences):  # others may be using it
+            activation.write(build, folder)
+        executor = Executor(slurm.without_lost_nodes(shell.scrubbed(build.caller)), build.run.log)
+        python = str(target / "bin/python") if build.site.conda.in_place else "python"
+        return Verifier(executor, activation.activated(script), target, expected, folder, python).all_checks()
+
+    def _failure(self, failed: list[Finding], earlier: Manifest | None) -> Exception:
+        build, plan = self.build, self.build.plan
+        if earlier and not build.site.conda.in_place:
+            earlier.after_failing(failed[0]).write(plan.folder)
+        if build.workspace.named_current == plan.id and not build.site.conda.in_place:
+            consequence = "and `current` names it"
+        elif build.site.conda.in_place:
+            consequence = f"so it was not installed into {plan.prefix}, and `current` has not moved"
+        else:
+            consequence = "so `current` has not moved"
+        # A fault with a fix needs no search through the log.
+        kind, problem = (Diagnosed, "loads the wrong libraries") if failed[0].fix else (CommandFailed, "does not work")
+        return kind("\n".join([f"the build {problem}, {consequence}", *map(str, failed)]))
+
+    def _expectations(self) -> Expectations:
+        build, site, torch = self.build, self.build.site, self.build.plan.torch
+        libraries = {"mpi": toolchain.linked_mpi(build.compiling(torch), build.toolchain.cc, build.tmp)}
+        has_nccl = is_on(torch.variables["USE_NCCL"])
+        if site.gpu and isinstance(site.gpu.nccl, str) and site.gpu.nccl and has_nccl:
+            libraries |= {"nccl": [site.gpu.nccl]} if is_on(torch.variables["USE_SYSTEM_NCCL"]) else {}
+        alone, on_ranks = self._of_extras()
+        return Expectations(
+            version=torch.version,
+            torchvision=bool(site.torchvision),
+            gpu=site.gpu.kind if site.gpu else "",
+            nccl=has_nccl,
+            gpu_aware=site.mpi.gpu_aware,
+            launcher=site.mpi.launcher,
+            alone=alone,
+            on_ranks=on_ranks,
+            libraries=libraries,
+        )
 
     def _of_extras(self) -> tuple[dict[str, str], dict[str, str]]:
         """Programs to run alone and on two ranks, by the names of their checks."""
@@ -87,56 +99,3 @@ class Verify(Step):
             if "on_ranks" in known:
                 on_ranks[f"extra {extra.name} on ranks"] = known["on_ranks"]
         return alone, on_ranks
-
-    def _loaded(self, activate: Path) -> list[Finding]:
-        build, gpu = self.build, self.build.site.gpu
-        clean = Executor(shell.scrubbed(build.caller))
-        (seen,) = survey.take(clean, [*activated(activate), "python"], cwd=activate.parent, timeout=TIME_LIMIT)
-        compiling = build.compiling(build.plan.torch)
-        intended = {"mpi": toolchain.linked_mpi(compiling, build.toolchain.cc, build.tmp)}
-        if (
-            gpu
-            and isinstance(gpu.nccl, str)
-            and gpu.nccl
-            and is_on(compiling.env["USE_NCCL"])
-            and is_on(compiling.env["USE_SYSTEM_NCCL"])
-        ):
-            intended["nccl"] = [gpu.nccl]
-        return [*loading.confirm(seen, intended), *loading.misgivings(seen)]
-
-
-def checks_alone(has_torchvision: bool) -> list[str]:
-    return ["import", "optimiser", "linalg", *(["nms", "jpeg"] if has_torchvision else [])]
-
-
-def probe(
-    executor: Executor, folder: Path, python: Sequence[str], checks: Sequence[str], expected: Mapping[str, object]
-) -> list[Finding]:
-    """Run probes/verify.py through the activate.sh in `folder`."""
-    # In the workspace, which every node of the job can see.
-    with tempfile.TemporaryDirectory(prefix="verify-", dir=folder) as results:
-        settings = json.dumps({**expected, "meeting_file": f"{results}/nccl-store"})
-        command = [*activated(folder / "activate.sh"), *python, str(PROBE), results, ",".join(checks), settings]
-        ending, said = "", deque[str](maxlen=6)
-        try:
-            executor.run(command, results, said.append, timeout=TIME_LIMIT)
-        except CommandFailed as error:
-            ending = re.sub("^sh", Path(python[0]).name, str(error))
-        return _collect(Path(results), checks, ending, "\n".join(said))
-
-
-def _collect(results: Path, checks: Sequence[str], ending: str, said: str) -> list[Finding]:
-    """The worst that any rank reported, up to the first fault."""
-    findings = []
-    for name in checks:
-        reports = [Finding(name, *json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
-        never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}", said)
-        findings.append(min(reports, key=_urgency, default=never_ran))
-        if findings[-1].level == FAULT:
-            return findings
-    return [*findings, Finding("exit", FAULT, f"every check passed, but then {ending}")] if ending else findings
-
-
-def _urgency(report: Finding) -> tuple[bool, bool, bool]:
-    """A rank that raised an error says more than the one that the launcher then killed."""
-    return report.level != FAULT, report.level == OK, "Error" not in report.summary

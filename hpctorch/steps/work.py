@@ -5,9 +5,11 @@ from __future__ import annotations
 from hpctorch.diagnose import logs
 from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.plan import batch
-from hpctorch.steps import loop, modulefiles, publish
+from hpctorch.steps import editable, loop, modulefiles, publish
 from hpctorch.steps.activation import RUN_SCRIPT
 from hpctorch.steps.context import Build, Request
+from hpctorch.workspace import standing
+from hpctorch.workspace.manifest import Manifest
 
 
 def enter(request: Request, *, submits: bool) -> Build:
@@ -38,7 +40,10 @@ def _work(context: Build) -> str:
     workspace, request = context.workspace, context.request
     steps = loop.steps_of(context)
     loop.run_steps(context, [step for step in steps if step.downloads])
+    if context.site.torch.editable:
+        context.run.log.reword = editable.in_own_words(context)
     if finished := loop.finished_build(context):
+        _remember(context, finished)
         if finished == workspace.current:
             was_served = publish.is_served(context, finished)
             publish.serve(context, finished)
@@ -46,7 +51,7 @@ def _work(context: Build) -> str:
         if request.until != "verify":
             return f"nothing to do: build {finished} was verified earlier"
         publish.serve(context, finished)
-        return f"build {finished} was verified earlier and is current again\n{_how_to_use(context)}"
+        return _result(context, "build {} was verified earlier and is current again")
 
     loop.run_steps(context, [step for step in steps if step.stage == "check"])
     rest = [step for step in steps if step.stage not in loop.ON_LOGIN_NODE]
@@ -58,18 +63,31 @@ def _work(context: Build) -> str:
     loop.run_steps(context, rest)
     if request.until != "verify":
         return f"done up to {request.until}"
-    if request.prepared not in ("", context.plan.id):
-        workspace.aliases[request.prepared] = context.plan.id
-        workspace.save()
-    return f"build {context.plan.id} is verified and current\n{_how_to_use(context)}"
+    _remember(context, context.plan.id)
+    return _result(context, "build {} is verified and current")
+
+
+def _remember(context: Build, build_id: str) -> None:
+    """Under the request as the job saw it, since a file that `setup` reads may have changed while it waited."""
+    if context.request.prepared:
+        context.workspace.aliases[context.alias] = build_id
+        context.workspace.save()
 
 
 def _published(context: Build) -> str:
-    return f"build {context.workspace.current} is published, with nothing to compile\n{_how_to_use(context)}"
+    return _result(context, "build {} is published, with nothing to compile")
 
 
 def nothing_to_do(context: Build) -> str:
-    return f"nothing to do: build {context.workspace.current} is up to date\n{_how_to_use(context)}"
+    return _result(context, "nothing to do: build {} is up to date")
+
+
+def _result(context: Build, sentence: str) -> str:
+    folder = context.layout.builds / context.workspace.current
+    said = sentence.format(folder.name)
+    if Manifest.read(folder).awaits_gpu:
+        said += f", but it {standing.NO_GPU_YET}\non a node with one, run: {standing.verify_command(folder)}"
+    return f"{said}\n{_how_to_use(context)}"
 
 
 def _how_to_use(context: Build) -> str:

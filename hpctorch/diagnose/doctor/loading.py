@@ -60,8 +60,13 @@ def confirm(survey: Survey, intended: Mapping[str, Sequence[str]]) -> Iterator[F
 
 
 def misgivings(survey: Survey) -> Iterator[Finding]:
-    """For a build that has just been seen to work, so nothing here is more than a warning."""
-    yield from (replace(finding, level=WARNING) for finding in judge(survey) if finding.level in (FAULT, WARNING))
+    """For `verify`, which may run on a node without the GPU driver that a plugin needs."""
+    for finding in judge(survey):
+        absent = re.search(r"(\S+): cannot open shared object", finding.evidence) if finding.name == "plugin" else None
+        if absent and absent[1].startswith(tuple(table("packages")["drivers"])):
+            yield replace(finding, level=UNCHECKED, summary="it needs a GPU driver, and this node has none", fix="")
+        elif finding.level in (FAULT, WARNING):
+            yield finding
 
 
 def _failed_import(survey: Survey) -> Finding:

@@ -29,6 +29,10 @@ find_library(OpenBLAS_LIB openblas PATHS $ENV{OpenBLAS_HOME}/lib REQUIRED)
 set(LAPACK_INFO open)
 target_link_libraries(torch_cpu PRIVATE early OpenMP::OpenMP_CXX ${OpenBLAS_LIB})
 
+if(BLAS_USE_CBLAS_DOT)
+  target_compile_definitions(torch_cpu PRIVATE USE_CBLAS_DOT)
+endif()
+
 find_package(MPI COMPONENTS CXX)
 if(USE_MPI AND MPI_CXX_FOUND)
   target_link_libraries(torch_cpu PRIVATE MPI::MPI_CXX)

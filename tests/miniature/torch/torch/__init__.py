@@ -1,11 +1,12 @@
 import ctypes
+import os
 from types import SimpleNamespace
 
 from . import _C, distributed, version
 
 __all__ = ["cuda", "distributed", "linalg", "optim", "tensor"]
 __version__ = version.__version__
-uint8 = "uint8"
+uint8, float32, float64, complex64, complex128 = "uint8", "float32", "float64", "complex64", "complex128"
 
 
 class Tensor:
@@ -41,13 +42,40 @@ class SGD:
             _C.library.add_scaled(_C.address(weight.array), _C.address(weight.grad), factor, weight.array.size)
 
 
+def from_numpy(name, **options):
+    def operation(*tensors):
+        import numpy
+
+        result = (getattr(numpy.linalg, name, None) or getattr(numpy, name))(
+            *(each.array for each in tensors), **options
+        )
+        return Tensor(result, dtype=result.dtype)
+
+    return operation
+
+
 def solve(matrix, right):
+    if matrix.array.dtype != float64:
+        return from_numpy("solve")(matrix, right)
     columns, result = matrix.array.T.copy(), Tensor(right.array)
     _C.library.solve(_C.address(columns), _C.address(result.array), len(columns))
     return result
 
 
+def dot(left, right):
+    x, y, result = (Tensor(each, dtype=complex128) for each in (left.array, right.array, 0))
+    _C.library.complex_dot(_C.address(x.array), _C.address(y.array), x.array.size, _C.address(result.array))
+    return result if left.array.dtype.kind == "c" else from_numpy("dot")(left, right)
+
+
 tensor = Tensor
+vdot, mv, mm = map(from_numpy, ("vdot", "dot", "dot"))
 optim = SimpleNamespace(SGD=SGD)
-linalg = SimpleNamespace(solve=solve)
-cuda = SimpleNamespace(is_available=lambda: False)
+linalg = SimpleNamespace(
+    solve=solve,
+    svdvals=from_numpy("svd", compute_uv=False),
+    **{name: from_numpy(name) for name in ("det", "cholesky", "eigvalsh")},
+)
+cuda = SimpleNamespace(
+    is_available=lambda: "MINIATURE_GPU" in os.environ, device_count=lambda: 1, set_device=lambda number: None
+)

@@ -1,0 +1,109 @@
+"""Runs a finished build the way a job will, and judges what it computes and loads."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hpctorch import probes
+from hpctorch.data import table
+from hpctorch.diagnose.doctor import loading, survey
+from hpctorch.diagnose.finding import FAULT, OK, Finding, faults
+from hpctorch.errors import CommandFailed
+from hpctorch.host.executor import Executor
+
+PROBE = Path(probes.__file__).with_name("verify.py")
+TIME_LIMIT = 600
+GPU_DEVICES = {"cuda": "/dev/nvidia[0-9]*", "rocm": "/dev/kfd"}
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """The manifest keeps these, so that a build can be verified again without its profile."""
+
+    version: str
+    torchvision: bool = False
+    gpu: str = ""  # cuda or rocm
+    nccl: bool = False
+    gpu_aware: bool = False
+    launcher: str = "mpirun"
+    alone: Mapping[str, str] = field(default_factory=dict)  # the extras' programs, by the names of their checks
+    on_ranks: Mapping[str, str] = field(default_factory=dict)
+    libraries: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where each role's must come from
+
+
+@dataclass(frozen=True)
+class Verifier:
+    executor: Executor
+    enter: Sequence[str]  # runs the command that follows it, with the build active
+    prefix: Path  # where torch must be found
+    expected: Expectations
+    scratch: Path  # every node of the job can see it
+    python: str = "python"
+
+    def all_checks(self) -> list[Finding]:
+        """Up to the first fault."""
+        findings = self.alone()
+        if not faults(findings):
+            checks = ["mpi", *self.expected.on_ranks, *(["gpu-mpi"] if self.expected.gpu_aware else []), "nccl"]
+            findings += self._probe([*shlex.split(self.expected.launcher), "-n", "2", self.python], checks)
+        return findings if faults(findings) else [*findings, *self._loaded()]
+
+    def alone(self) -> list[Finding]:
+        expected = self.expected
+        optional = [*(["gpu"] if expected.gpu else []), *(["nms", "jpeg"] if expected.torchvision else [])]
+        return self._probe([self.python], ["import", "optimiser", "blas", "linalg", *optional, *expected.alone])
+
+    def _loaded(self) -> list[Finding]:
+        (seen,) = survey.take(self.executor, [*self.enter, self.python], cwd=self.scratch, timeout=TIME_LIMIT)
+        return [*loading.confirm(seen, self.expected.libraries), *loading.misgivings(seen)]
+
+    def _probe(self, python: Sequence[str], checks: Sequence[str]) -> list[Finding]:
+        expected = self.expected
+        with tempfile.TemporaryDirectory(prefix="verify-", dir=self.scratch) as results:
+            settings = {
+                "prefix": str(self.prefix),
+                "version": expected.version,
+                "gpu_devices": GPU_DEVICES.get(expected.gpu),
+                "nccl": expected.nccl,
+                "programs": {**expected.alone, **expected.on_ranks},
+                "meeting_file": f"{results}/nccl-store",
+            }
+            probe = shutil.copy(PROBE, results)  # a container may not see our own files
+            command = [*self.enter, *_with_launch_defaults(), *python, probe, results, ",".join(checks)]
+            ending, said = "", deque[str](maxlen=6)
+            try:
+                self.executor.run([*command, json.dumps(settings)], results, said.append, timeout=TIME_LIMIT)
+            except CommandFailed as error:
+                ending = re.sub(f"^{Path(self.enter[0]).name}", Path(python[0]).name, str(error))
+            return _collect(Path(results), checks, ending, "\n".join(said))
+
+
+def _with_launch_defaults() -> list[str]:
+    """Runs the command that follows it. It comes after activation, since a container may take no variables in."""
+    defaults = (f'{name}="${{{name}-{value}}}"' for name, value in table("variables")["launch"].items())
+    return ["/bin/sh", "-c", f'export {" ".join(defaults)}; exec "$@"', "verify"]
+
+
+def _collect(results: Path, checks: Sequence[str], ending: str, said: str) -> list[Finding]:
+    """The worst that any rank reported, up to the first fault."""
+    findings = []
+    for name in checks:
+        reports = [Finding(name, *json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
+        never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}", said)
+        findings.append(min(reports, key=_urgency, default=never_ran))
+        if findings[-1].level == FAULT:
+            return findings
+    return [*findings, Finding("exit", FAULT, f"every check passed, but then {ending}")] if ending else findings
+
+
+def _urgency(report: Finding) -> tuple[bool, bool, bool]:
+    """A rank that raised an error says more than the one that the launcher then killed."""
+    return report.level != FAULT, report.level == OK, "Error" not in report.summary

@@ -1,0 +1,100 @@
+"""Whether two wheels are the same. The workspace, the store and --dry-run all go by this."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
+
+from hpctorch import data
+from hpctorch.plan import variables
+from hpctorch.plan.facts import Environment, Facts
+from hpctorch.plan.versions import Source
+from hpctorch.site.model import Package, Site
+
+# Groups of named digests. A variable may hold a token and a store may be shared, so no value is kept as it is.
+KeyInputs = Mapping[str, Mapping[str, str]]
+
+SOURCES = "sources or patches"
+TORCH = "torch"
+RECIPE = "hpctorch's recipe"
+# A login node and a compute node differ in this one by nature.
+NODE = "CPU or glibc"
+# These are known only once the sources are fetched and the environment is made.
+AFTER_DOWNLOADS = (SOURCES, "variables", "libraries", "Python", TORCH)
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def own_folders(site: Site, environment: Environment) -> dict[str, str]:
+    """A wheel is the same whatever these are, since it is rewritten for the workspace that takes it."""
+    return {"environment": environment.prefix, "workspace": str(site.paths.workspace)}
+
+
+def digested(groups: Mapping[str, Mapping[str, object]], folders: Mapping[str, str]) -> KeyInputs:
+    def placeless(value: object) -> str:
+        text = str(value)
+        for label, folder in folders.items():
+            text = re.sub(rf"{re.escape(folder)}(?![\w.+@-])", f"<{label}>", text)
+        return text
+
+    return {group: {name: fingerprint(placeless(each)) for name, each in groups[group].items()} for group in groups}
+
+
+@cache
+def _recipe() -> dict[str, object]:
+    hook = (data.FOLDER / "forward.cmake").read_text("utf-8")
+    return {"generation": data.table("recalls")["generation"], "CMake hook": hook}
+
+
+def key_inputs(
+    site: Site,
+    package: Package,
+    source: Source,
+    facts: Facts,
+    environment: Environment,
+    shaping: Mapping[str, str],
+    torch: str,
+) -> KeyInputs:
+    """All that shapes a wheel. `torch` identifies the one that it is compiled against."""
+    found, checkout = facts.toolchain, facts.checkouts.get(package.name)
+    # A plain folder is known by its files' sizes and times, which prove nothing about another folder.
+    place = source.location if source.kind == "folder" and not (checkout and checkout.commit) else ""
+    from_shell = {name: value for name, value in {**found.ambient, **found.inherited}.items() if name not in shaping}
+    is_native = variables.native_flags({**found.inherited, **shaping})
+    # We know which variables torch's and torchvision's builds read. An extra's may read any.
+    from_setup = variables.without(facts.setup, "fabric") if package in site.extras else {}
+    groups: dict[str, Mapping[str, object]] = {
+        SOURCES: {"": (checkout and checkout.identity, place)},
+        "variables": shaping,
+        "the shell's variables": {**from_setup, **from_shell},
+        "compiler": found.programs,
+        "GPU toolkit": found.gpu_parts,
+        "MPI": {"": found.mpi},
+        "modules": dict.fromkeys(found.modules, ""),
+        "libraries": environment.libraries,
+        "Python": {"": environment.python},
+        NODE: {"": (found.platform, found.native if is_native else "")},
+        "container": {"": site.container and site.container.image},
+        RECIPE: _recipe(),
+        TORCH: {"": torch},
+    }
+    return digested(groups, own_folders(site, environment))
+
+
+def without(inputs: KeyInputs, groups: Collection[str]) -> KeyInputs:
+    return {group: values for group, values in inputs.items() if group not in groups}
+
+
+def differences(one: KeyInputs, other: KeyInputs) -> list[str]:
+    found = []
+    for group in {**one, **other}:
+        mine, theirs = one.get(group, {}), other.get(group, {})
+        if names := sorted({name for name, _ in mine.items() ^ theirs.items()}):
+            listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+            found.append(f"{group} ({listed})" if listed else group)
+    return found

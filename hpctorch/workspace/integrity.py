@@ -1,0 +1,85 @@
+"""Whether an environment still has the files that it had when it was sealed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from hpctorch.host import files, prefixes, stamps
+
+SEAL = "files.json"
+
+
+@dataclass(frozen=True)
+class Damage:
+    built: list[str]  # files of the packages that hpctorch compiled, missing or changed
+    others: list[str]  # missing files of the rest
+
+    def __bool__(self) -> bool:
+        return bool(self.built or self.others)
+
+
+def seal(prefix: Path, record: Path, built: Collection[str] = (), *, is_ours: bool = True) -> None:
+    """The `built` packages must stay as they are. The others must stay whole, if the environment `is_ours`."""
+    checksums = {
+        name: stamps.take(prefix, name)
+        for info in prefixes.distributions(prefix)
+        if prefixes.name_of(info) in built
+        for name in _lasting(prefix, prefixes.files_of(info, prefix))
+        # These hold the paths of the wheel and of the installing Python.
+        if not name.startswith("bin/") and (".dist-info/" not in name or name.endswith("/METADATA"))
+    }
+    others: dict[str, dict[str, list[str]]] = {}
+    for package, names in _files_by_package(prefix) if is_ours else ():
+        for name in _lasting(prefix, names) if package not in built else ():
+            folder, _, base = name.rpartition("/")
+            others.setdefault(package, {}).setdefault(folder, []).append(base)
+    content = {"checksums": checksums, "others": others, "installs": list(_installs(prefix))}
+    files.write_record(record, content, is_large=True)
+
+
+def damage(prefix: Path, record: Path) -> Damage:
+    sealed = files.read_record(record)
+    missing, changed = stamps.compare(prefix, sealed.get("checksums", {}))
+    lost = {package: list(_missing(prefix, folders)) for package, folders in sealed.get("others", {}).items()}
+    if any(lost.values()):  # users may upgrade any package but those that were built
+        for package, _ in set(_installs(prefix)) - set(map(tuple, sealed["installs"])):
+            lost.pop(package, None)
+    return Damage([*changed, *missing], [name for names in lost.values() for name in names])
+
+
+def _lasting(prefix: Path, names: Iterable[str]) -> Iterator[str]:
+    return (name for name in names if not name.endswith(".pyc") and os.path.lexists(f"{prefix}/{name}"))
+
+
+def _files_by_package(prefix: Path) -> Iterator[tuple[str, Iterable[str]]]:
+    """Under pip's name where there is one, since pip may upgrade what conda installed."""
+    for record in prefixes.records(prefix):
+        infos = [Path(name).parent for name in record.files if name.endswith(".dist-info/METADATA")]
+        top = [info for info in infos if info.parent.name == "site-packages"]
+        yield prefixes.name_of(top[0]) if top else canonicalize_name(record.name), record.files
+    for info in prefixes.distributions(prefix):
+        yield prefixes.name_of(info), prefixes.files_of(info, prefix)
+
+
+def _installs(prefix: Path) -> Iterator[tuple[str, str]]:
+    """Each package, with a text that changes when it is installed anew."""
+    for path in prefix.glob("conda-meta/*.json"):
+        yield canonicalize_name(path.stem.rsplit("-", 2)[0]), path.stem
+    for info in prefixes.distributions(prefix):
+        if (info / "RECORD").exists():
+            yield prefixes.name_of(info), f"{info.name} {(info / 'RECORD').stat().st_size}"
+
+
+def _missing(prefix: Path, folders: dict[str, list[str]]) -> Iterator[str]:
+    """One listing for each folder, as a cluster's file system is slow to answer about single files."""
+    for folder, names in folders.items():
+        try:
+            present = set(os.listdir(f"{prefix}/{folder}"))
+        except (FileNotFoundError, NotADirectoryError):
+            present = set()
+        yield from (f"{folder}/{name}" for name in names if name not in present)

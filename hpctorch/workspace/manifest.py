@@ -1,0 +1,115 @@
+"""manifest.json: what a build was made from, and what it has passed."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from hpctorch.diagnose.finding import OK, Finding
+from hpctorch.diagnose.verification import Expectations
+from hpctorch.errors import BuildError
+from hpctorch.host import files
+from hpctorch.plan.variables import is_on
+from hpctorch.probes.verify import NO_GPU
+from hpctorch.secrets import HIDDEN, redact
+
+MANIFEST = "manifest.json"
+_ON_A_GPU = ("gpu", "gpu-mpi", "nccl")
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+@dataclass(frozen=True)
+class BuiltPackage:
+    version: str
+    source: str
+    ref: str
+    commit: str
+    wheel: str
+    fingerprint: str
+    # Earlier releases did not record all of the following.
+    sha256: str = ""
+    kind: str = ""
+    is_its_commit: bool = False
+    identity: str = ""
+    patches: Sequence[Mapping[str, str]] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str
+    site: str
+    hpctorch: str
+    verified: str
+    prefix: str
+    modules: Sequence[str]
+    environment: Sequence[str]
+    packages: Mapping[str, BuiltPackage]
+    verify: Sequence[Finding]
+    expectations: Expectations
+    # Earlier releases did not record all of the following.
+    generation: int = 1  # see data/recalls.yaml
+    compilers: Mapping[str, str] = field(default_factory=dict)
+    setup_folder: str = ""
+    profile: Mapping[str, Any] = field(default_factory=dict)
+    failure: str = ""  # of a later verify
+
+    @classmethod
+    def read(cls, path: Path) -> Manifest:
+        """From the file, or from the build's folder."""
+        path = path / MANIFEST if path.is_dir() else path
+        try:
+            content = files.read_record(path)
+            content["packages"] = {name: BuiltPackage(**each) for name, each in content["packages"].items()}
+            content["verify"] = [Finding(**each) for each in content["verify"]]
+            stated = content.get("expectations")
+            content["expectations"] = Expectations(**stated) if stated else _implied_expectations(content)
+            if HIDDEN in content["prefix"]:  # an earlier release could mistake part of it for a secret
+                content["prefix"] = str(path.resolve().with_name("env"))
+            return cls(**{each.name: content[each.name] for each in fields(cls) if each.name in content})
+        except (AttributeError, KeyError, TypeError):
+            raise BuildError(f"{path} is not a manifest that this hpctorch can read") from None
+
+    def write(self, folder: Path) -> None:
+        """It stays private until the build is published, since a profile may hold secrets that no pattern knows."""
+        path = folder / MANIFEST
+        files.write_record(path, asdict(self), files.PRIVATE, keep_mode=True)
+
+    @property
+    def wheels(self) -> list[str]:
+        return [package.wheel for package in self.packages.values()]
+
+    @property
+    def awaits_gpu(self) -> bool:
+        """Whether it is a GPU build that has never run on a GPU."""
+        has_run = any(finding.name in _ON_A_GPU and finding.level == OK for finding in self.verify)
+        return not has_run and any(finding.summary == NO_GPU for finding in self.verify)
+
+    def after_passing(self, findings: Sequence[Finding]) -> Manifest:
+        """A node without a GPU does not undo what one with a GPU has shown."""
+        earlier = {finding.name: finding for finding in self.verify}
+        merged = [earlier.get(each.name, each) if each.summary == NO_GPU else each for each in findings]
+        return replace(self, verify=merged, verified=now(), failure="")
+
+    def after_failing(self, fault: Finding) -> Manifest:
+        where = f"on {socket.gethostname()} at {now()}"
+        return replace(self, failure=redact(f"it failed verify {where}: {fault.name}: {fault.summary}"))
+
+
+def _implied_expectations(content: Mapping[str, Any]) -> Expectations:
+    torch, mpi = content["packages"]["torch"], content.get("profile", {}).get("mpi", {})
+    return Expectations(
+        version=torch.version,
+        torchvision="torchvision" in content["packages"],
+        gpu=next((kind for kind in ("cuda", "rocm") if is_on(torch.variables.get(f"USE_{kind.upper()}"))), ""),
+        nccl=is_on(torch.variables.get("USE_NCCL")),
+        gpu_aware=mpi.get("gpu_aware", False),
+        launcher=mpi.get("launcher", "mpirun"),
+    )

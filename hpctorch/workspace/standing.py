@@ -1,0 +1,104 @@
+"""What has to be said about a build that once passed `verify`. `status`, `build`, `use` and `doctor` all ask here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hpctorch.data import table
+from hpctorch.diagnose.doctor.survey import Survey
+from hpctorch.diagnose.finding import FAULT, WARNING, Finding
+from hpctorch.errors import BuildError
+from hpctorch.host import prefixes
+from hpctorch.host.checkout import text_of
+from hpctorch.plan.versions import within
+from hpctorch.workspace import integrity
+from hpctorch.workspace.integrity import SEAL
+from hpctorch.workspace.manifest import MANIFEST, Manifest
+
+DAMAGED = "damaged"
+NO_GPU_YET = "has not run on a GPU"
+
+
+def concerns(folder: Path, manifest: Manifest) -> list[Finding]:
+    """Only a fault keeps `build` from having nothing to do."""
+    again = verify_command(folder)
+    found = []
+    if problem := damage(folder, manifest):
+        fix = "run its `hpctorch build` command again, which repairs it from its wheels"
+        found.append(Finding(DAMAGED, FAULT, problem, fix=fix))
+    if manifest.failure:
+        found.append(Finding("failed", FAULT, manifest.failure, fix=f"remove the cause, and run: {again}"))
+    found += recalls(manifest)
+    if manifest.awaits_gpu:
+        found.append(Finding("untested", WARNING, f"it {NO_GPU_YET}", fix=f"run this on a node with a GPU: {again}"))
+    return found
+
+
+def of_python(survey: Survey, active_build: str) -> list[Finding]:
+    """For `doctor`: the concerns about the build that this Python belongs to, directly or through a venv."""
+    python = Path(survey.facts["python"]).resolve()
+    for folder in (python.parent.parent.parent, *map(Path, filter(None, [active_build]))):
+        try:
+            manifest = Manifest.read(folder / MANIFEST)
+        except (BuildError, OSError):
+            continue
+        prefix = Path(manifest.prefix).resolve()
+        if python.is_relative_to(prefix) or not prefix.exists():
+            found = concerns(folder, manifest)
+            if survey.torch and not Path(survey.torch["path"]).resolve().is_relative_to(prefix):
+                summary = f"another torch is imported in place of build {manifest.id}'s"
+                found.append(Finding("torch", FAULT, summary, survey.torch["path"], "uninstall that copy"))
+            return found
+    return []
+
+
+def verify_command(folder: Path) -> str:
+    return f"hpctorch verify --workspace {folder.parent.parent} --build {folder.name}"
+
+
+def damage(folder: Path, manifest: Manifest) -> str:
+    prefix = Path(manifest.prefix)
+    if not (prefix / "bin/python").exists():
+        return f"its environment {prefix} is gone"
+    if lost := [name for name in _scripts(manifest) if not (folder / name).exists()]:
+        return f"its {lost[0]} is gone"
+    if manifest.generation == 1:  # it has no seal
+        return "" if _has_its_torch(prefix, manifest) else "its torch has been removed or replaced"
+    found = integrity.damage(prefix, folder / SEAL)
+    if found.built:
+        return f"{len(found.built)} file(s) of the built packages are missing or changed, such as {found.built[0]}"
+    return f"{len(found.others)} file(s) of its environment are missing, such as {found.others[0]}" if found else ""
+
+
+def _scripts(manifest: Manifest) -> Iterator[str]:
+    yield "activate.sh"
+    if manifest.generation > 1:
+        yield SEAL
+        # A published build runs no setup, and its manifest has none.
+        yield from (name for key, name in (("setup", "setup.bash"), ("container", "run")) if manifest.profile.get(key))
+
+
+def _has_its_torch(prefix: Path, manifest: Manifest) -> bool:
+    """pip notes which file it installed, unless that came from an index."""
+    origins = (text_of(info / "direct_url.json") for info in prefixes.distributions(prefix))
+    return any(f"torch-{manifest.packages['torch'].fingerprint}/" in origin for origin in origins)
+
+
+def recalls(manifest: Manifest) -> Iterator[Finding]:
+    for row in table("recalls")["faults"]:
+        if manifest.generation < row["fixed_in"] and _applies(row, manifest):
+            summary = f"it should be rebuilt, because {row['reason']}"
+            yield Finding("outdated", WARNING, summary, fix="run its `hpctorch build` command again")
+
+
+def _applies(row: Mapping[str, Any], manifest: Manifest) -> bool:
+    torch, variables = manifest.packages["torch"], row.get("variables", {})
+    return (
+        ("torch" not in row or within(torch.version, row["torch"]))
+        and ("environment" not in row or any(re.fullmatch(row["environment"], name) for name in manifest.environment))
+        and ("recorded" not in row or bool(torch.variables) == row["recorded"])
+        and all(re.fullmatch(pattern, torch.variables.get(name, "")) for name, pattern in variables.items())
+    )

@@ -1,0 +1,38 @@
+"""Workspaces that earlier releases made, by those releases' own code from this repository's history."""
+
+import sys
+
+import pytest
+from support import ROOT, miniature, run, write
+
+DOT = "import torch; x = torch.tensor([1+2j, 3-1j], dtype=torch.complex64); print(torch.dot(x, x).tolist())"
+
+
+@pytest.mark.parametrize("release", ["58f0ce9", "bf8306a"])
+def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, release):
+    code = user.folder / release
+    code.mkdir()
+    run("sh", "-c", f"git -C {ROOT} archive {release} hpctorch sites | tar -x -C {code}")
+    user.site = user.profile(
+        conda={"python": "3.11"}, torch=miniature(user.folder / "sources")["torch"], torchvision=False
+    )
+    # With this variable, bf8306a hid a part of the manifest's own paths.
+    earlier = {"PYTHONPATH": str(code), "KEY_NAME": user.folder.name}
+    user.run(sys.executable, "-m", "hpctorch", "build", "--site", user.site, env=earlier)
+    old = user.current
+    assert user.python(DOT) == "0j"
+
+    assert user.status()["builds"] == [old.name]
+    said = user.hpctorch("status").stdout
+    assert "should be rebuilt, because torch.dot" in said
+    assert "pthreads" in said
+    assert "damaged" not in said
+    user.hpctorch("venv", "mine")
+    assert "torch.dot in complex64" in user.hpctorch("verify", code=1).stdout
+
+    write(user.workspace / "src/torch/csrc/stub.c", "int edited_before_the_upgrade;\n")
+    user.hpctorch("clean")
+    assert "--set torch.patches+=" in user.build(code=1).stderr
+    assert "compiling torch" in user.build().stderr
+    assert (user.python(DOT), user.python(DOT, old)) == ("(5-2j)", "0j")
+    assert user.status()["builds"] == [old.name, user.current.name]
