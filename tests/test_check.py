@@ -241,9 +241,9 @@ def test_cmake_4_numpy_2_and_a_setuptools_without_pkg_resources(user):
 
 def test_old_libstdcxx_and_llvms_libgomp_are_named_in_place_and_repaired_in_a_clone(user):
     prefix = user.folder / "theirs"
-    old = ["python=3.10.4", "pip", "numpy=1.22.3", "openblas", "libstdcxx-ng=11.2.0", "_openmp_mutex=*=*_llvm"]
+    old = ["python=3.10.4", "pip", "numpy=1.22.3", "libblas=*=*netlib", "libstdcxx-ng=11.2.0", "_openmp_mutex=*=*_llvm"]
     mamba("create", "--prefix", prefix, "--channel", "conda-forge", *old)
-    theirs = (f"conda.env={prefix}", "conda.python=null", "torchvision=false")
+    theirs = (f"conda.env={prefix}", "conda.python=null", "torchvision=false", "torch.env.BLAS=Generic")
     found = check(user, *theirs, "conda.in_place=true", only=["runtime"])["runtime"]
     assert "version `GLIBCXX_3.4.30' not found" in found
     assert "version `OACC_2.0' not found" in found

@@ -70,14 +70,14 @@ def test_conda_pip_fetches_no_other_torch_nor_what_that_needs(user):
     index = user.folder / "index"
     wheel_that_needs(index, "models", "torch")
     wheel_that_needs(index, "pictures", "torchvision")
-    wheel_that_needs(index, "torch", "nvidia_things", version="9")
+    wheel_that_needs(index, "torch", "iniconfig", version="9")
     wheel_that_needs(index, "torchvision", "numpy", version="9")
-    wheel_that_needs(index, "nvidia_things", "numpy")
     user.site, user.env["PIP_FIND_LINKS"] = site_for(user, python="3.11"), str(index)
-    user.build("conda.pip=models", "--until", "environment")
+    user.build(f"conda.pip=models @ file://{index}/models-1-py3-none-any.whl", "--until", "environment")
     installed = {path.name.split("-")[0] for path in user.workspace.glob("env/lib/*/site-packages/*.dist-info")}
-    assert installed & {"models", "torch", "nvidia_things"} == {"models"}
-    assert "that this build does not make" in user.build("conda.pip=pictures", "--until", "environment", code=1).stderr
+    assert installed & {"models", "torch", "iniconfig"} == {"models"}
+    setting = f"conda.pip=pictures @ file://{index}/pictures-1-py3-none-any.whl"
+    assert "that this build does not make" in user.build(setting, "--until", "environment", code=1).stderr
 
 
 def test_numpy_alone_does_not_bring_in_the_pthreads_openblas(user):

@@ -1,5 +1,6 @@
 """doctor on a stand-in torch. NCCL and its plugin are stand-ins too; libfabric, OpenMP, MPI and patchelf are real."""
 
+import ctypes.util
 import json
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import HPCTORCH, OLD_LAYOUT, bad_patchelf, library, run, tool, write
 
-from hpctorch.diagnose.doctor import survey
+from hpctorch.diagnose.doctor import loading, survey
 from hpctorch.diagnose.doctor.report import examine
 from hpctorch.host.executor import Executor
 
@@ -223,3 +224,18 @@ def test_nodes_shows_only_where_they_differ(user, slurm):
     write(python, script.replace(f"export LD_PRELOAD={newer}", "exit 2"), 0o755)
     command = ["salloc", "--quiet", "--nodes=2", HPCTORCH, "doctor", "--nodes=2", "--python", python]
     assert "only n1 answered" in user.run(*command, env=slurm, code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("lacking", "level"), [("a newer NCCL", "fault"), ("libgone.so", "fault"), ("libcuda.so.1", "not checked")]
+)
+def test_verify_takes_doctors_faults_for_faults_but_for_an_absent_driver(user, lacking, level):
+    install_torch(user, tag="--enable-new-dtags")
+    if lacking == "a newer NCCL":
+        nccl(user.folder / "site-libs", 21403)
+    else:
+        plugin(user.folder / "site-libs", library(user.folder / "elsewhere" / lacking, ""))
+    executor = Executor({**user.env, "LD_LIBRARY_PATH": str(user.folder / "site-libs")})
+    (seen,) = survey.take(executor, [sys.executable], cwd=user.folder)
+    has_driver = lacking == "libcuda.so.1" and ctypes.util.find_library("cuda")
+    assert [finding.level for finding in loading.misgivings(seen)] == ([] if has_driver else [level])

@@ -107,6 +107,7 @@ def test_no_workspace_is_lost_when_several_are_remembered_at_once(tmp_path, monk
     assert sorted(root for _, root in remembered) == list(map(str, roots))
 
 
+@pytest.mark.filterwarnings("ignore:flock not supported")
 def test_a_record_is_written_where_nothing_can_be_locked(tmp_path, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.ENOSYS, "as on Lustre without the flock option")

@@ -62,7 +62,7 @@ def would_compile(user, *words, **options):
     ("name", "addition"),
     [
         ("modules/site/1", "prepend-path CPATH /other\n"),
-        ("site.sh", "export CPATH=/other\n"),
+        ("site.sh", "export CPATH=/another\n"),
         ("mpi/include/mpi.h", "#define MPI_IS_UPGRADED 1\n"),
     ],
 )

@@ -109,7 +109,7 @@ def test_a_machine_is_recognised_by_the_nearest_profile_and_never_by_a_guess(use
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("hpctorch ve", {"venv "}),
+        ("hpctorch ven", {"venv "}),
         ("hpctorch build --site ju", {"jureca-dc", "jureca-dc-2022", "juwels-booster"}),
         ("hpctorch site show fr", {"frontier "}),
         ("hpctorch build --set cuda.a", {"cuda.arch="}),

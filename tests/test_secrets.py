@@ -30,7 +30,7 @@ def test_no_file_that_others_can_read_holds_a_value_and_no_path_is_mistaken_for_
         slurm={"partition": "a100", "mem": "3G"},
     )
     user.build(umask=0o022)
-    user.build(f'setup+=[ -z "$SLURM_JOB_ID" ] || ls /{SECRET}', "run_env.AGAIN=1", umask=0o022, code=1)
+    user.build(f'setup+=test -z "$SLURM_JOB_ID" || ls /{SECRET}', "run_env.AGAIN=1", umask=0o022, code=1)
     assert readable_files_with(SECRET, user.workspace) == []
     assert user.python("import os; print(os.environ['FROM_SETUP'])") == SECRET
 

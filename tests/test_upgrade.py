@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import ROOT, miniature, run, write
+from support import ROOT, git, miniature, run, write
 
 DOT = "import torch; x = torch.tensor([1+2j, 3-1j], dtype=torch.complex64); print(torch.dot(x, x).tolist())"
 
@@ -16,6 +16,9 @@ def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, 
     user.site = user.profile(
         conda={"python": "3.11"}, torch=miniature(user.folder / "sources")["torch"], torchvision=False
     )
+    # The miniature has since learnt to abort at exit, in a way that 58f0ce9's verify would not survive.
+    name = "torch/torch/distributed.py"
+    write(user.folder / "sources" / name, git(ROOT, "show", f"{release}:tests/miniature/{name}"))
     # With this variable, bf8306a hid a part of the manifest's own paths.
     earlier = {"PYTHONPATH": str(code), "KEY_NAME": user.folder.name}
     user.run(sys.executable, "-m", "hpctorch", "build", "--site", user.site, env=earlier)

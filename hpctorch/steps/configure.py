@@ -71,6 +71,7 @@ class Configure(Step):
 
     def _run(self, command: Command, output: list[str]) -> None:
         planned = self.planned
+        files.remove(planned.tree / "build")  # on a second try, setup.py would take it for configured
         try:
             self.build.compiling(planned).with_env(command.variables).run(command.argv, planned.tree, output.append)
         except CommandFailed:

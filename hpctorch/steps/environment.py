@@ -185,6 +185,7 @@ class MakeEnvironment(Step):
             build.run.say("replacing OpenBLAS's pthreads variant with the OpenMP one, which shares torch's threads")
             specs = [f"{record.name}={record.version}={known['right_build']}" for record in wrong]
             manager.swap(prefix, [*specs, known["runtime"]])
+        if wrong or not build.site.conda.env:  # an LLVM runtime here is this step's own doing
             runtimes.repair(build.executor, build.toolchain.cxx, prefix, only=known["runtime"])
 
     def _missing(self, prefix: Path) -> list[str]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpctorch.host import files
+from hpctorch.host.checkout import text_of
 from hpctorch.plan.changes import Changes
 from hpctorch.plan.layout import Layout
 from hpctorch.steps.runtime import gone
@@ -16,6 +18,7 @@ from hpctorch.workspace.standing import NO_GPU_YET
 
 NAME = "pytorch"
 FOLDER = "modulefiles"
+_STAND_IN = "-- For root, Lmod ignores a modulefile that others cannot read.\n"
 GPU_CAVEAT = f"; it {NO_GPU_YET}"
 
 
@@ -125,9 +128,13 @@ def index(layout: Layout, builds: Sequence[str], current: str) -> None:
         if exist(layout.builds / build)
     }
     for name, home in wanted.items():
-        files.point(folder / name, home / name)
+        if name.endswith(".lua") and os.geteuid() == 0 and not (home / name).stat().st_mode & stat.S_IROTH:
+            files.write_text(folder / name, f"{_STAND_IN}assert(loadfile({_lua(str(home / name))}))()\n")
+            (folder / name).chmod(0o644)
+        else:
+            files.point(folder / name, home / name)
     for path in folder.glob("[!.]*"):
-        if path.is_symlink() and path.name not in wanted:
+        if path.name not in wanted and (path.is_symlink() or text_of(path).startswith(_STAND_IN)):
             path.unlink()
     default = folder / ".version"
     if current in wanted:
