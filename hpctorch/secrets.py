@@ -13,7 +13,12 @@ SHORTEST = 6  # a shorter value would turn up by chance in other text
 _CREDENTIALS = re.compile(
     r"(?<=://)[^/\s@:]+:(?!\d+/)[^\s'\"]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)"
 )
-_QUERY_SECRET = re.compile(r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=)[^&\s'\"]+", re.IGNORECASE)
+# In a query, or the path of a chat's webhook.
+_TRAILING_SECRET = re.compile(
+    r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=|://hooks\.[\w.]+/services/|/api/webhooks/|/webhookb2/)"
+    r"[^&\s'\"]+",
+    re.IGNORECASE,
+)
 _SECRET_NAME = re.compile(
     r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|WEBHOOK|(?:API|ACCESS|PRIVATE|LICEN[CS]E)KEY)S?(?![A-Z])"
     r"|(?<![A-Z])(?:KEYS?|PAT|PASS|AUTH|JWT|(?<=_)PWD)(?![A-Z])",
@@ -31,7 +36,7 @@ def redact(text: str) -> str:
     if "://" not in text:
         return text
     text = _CREDENTIALS.sub(lambda found: f"{HIDDEN}@" if found[0].endswith("@") else HIDDEN, text)
-    return _QUERY_SECRET.sub(rf"\1{HIDDEN}", text)
+    return _TRAILING_SECRET.sub(rf"\1{HIDDEN}", text)
 
 
 def is_secret(name: str, value: str = "") -> bool:

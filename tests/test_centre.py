@@ -50,7 +50,9 @@ def admin():
     admin.home.chmod(0o700)
     shutil.copytree(LAB / "modules", folder / "modules")
     write(folder / "modules/Core/SitePython/1", "#%Module\nprepend-path PYTHONPATH /site/python\n")
-    write(admin.home / "site.sh", 'export FROM_SETUP="$1" PATH=/opt/tools:$PATH OTHER_TOKEN=$HUB_TOKEN')
+    write(
+        admin.home / "site.sh", 'export FROM_SETUP="$1" PATH=/opt/tools:$PATH OTHER_TOKEN=$HUB_TOKEN BUILD_NOTE=pw1234'
+    )
     write(admin.home / "ops/setup.py", SETUP_OF_AN_EXTENSION)
     write(admin.home / "ops/ops.c", EXTENSION)
     sources = miniature(admin.home / "sources")["torch"]

@@ -60,6 +60,26 @@ def test_an_edit_during_the_compile_stops_the_build_and_is_not_stored(user, gate
     assert set(user.home.glob(".cache/hpctorch/store/*")) == stored
 
 
+def test_a_second_save_does_not_make_an_edit_the_builds_own(user):
+    """The stand-in for the user is a compiler that saves something new each time it has linked."""
+    edit = f'echo "answer = $$" >>{user.tree}/torch/distributed.py'
+    script = f'#!/bin/sh\ncase "$*" in *torch/_stub*) {edit} ;; esac\nexec gcc "$@"\n'
+    before = set(user.workspace.glob("edits/*.patch"))
+    said = user.build(env={"OMPI_CC": str(write(user.folder / "bin/cc", script, 0o755))}, code=1).stderr
+    assert "--set torch.patches+=" in said
+    assert len(set(user.workspace.glob("edits/*.patch")) - before) == 2
+    assert "answer" not in (user.tree / "torch/distributed.py").read_text()
+
+
+def test_an_edit_to_a_generated_file_is_saved_and_not_built(user):
+    user.build("torch.env.VARIANT=generated", "--until", "configure")
+    append(user.tree / "build/version.py", "edited = True\n")
+    assert "the build generates it" in user.build("torch.env.VARIANT=generated", code=1).stderr
+    assert "edited" in next(user.workspace.glob("edits/*/build/version.py")).read_text()
+    user.build("torch.env.VARIANT=generated", "--until", "configure")
+    assert "edited" not in (user.tree / "build/version.py").read_text()
+
+
 def test_the_manifest_keeps_a_patch_as_it_was_applied(user, gate):
     text = "--- /dev/null\n+++ b/torch/patched.py\n@@ -0,0 +1 @@\n+applied = True\n"
     patch = write(user.folder / "fix.patch", text)
@@ -79,3 +99,6 @@ def test_a_build_may_rewrite_its_own_sources(user):
     for variant in ("one", "two"):
         user.build(f"torch.patches={patch}", f"torch.env.VARIANT={variant}", "--until", "compile")
         assert (user.tree / "csrc/stub.c").read_text() == f"int {variant};"
+    stored = set(user.home.glob(".cache/hpctorch/store/*"))
+    user.build(f"torch.patches={patch}", "torch.env.VARIANT=two")
+    assert set(user.home.glob(".cache/hpctorch/store/*")) == stored

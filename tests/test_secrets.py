@@ -43,7 +43,12 @@ def test_a_profile_is_shown_without_its_secrets(user, command):
     site = user.profile(
         inputs={"api_key": {"default": f"{SECRET}-1"}},
         setup=[f"export HUB_TOKEN={SECRET}-2"],
-        run_env={"WANDB_API_KEY": f"{SECRET}-3", "LOGIN": "--with ${api_key}", "SHOWN": "plain text"},
+        run_env={
+            "WANDB_API_KEY": f"{SECRET}-3",
+            "LOGIN": "--with ${api_key}",
+            "SHOWN": "plain text",
+            "NOTIFY": f"https://hooks.chat.invalid/services/T0/{SECRET}",
+        },
         torch={"env": {"INDEX_PASSWORD": f"{SECRET}-4"}},
         slurm={"comment": "$CI_TOKEN"},
     )

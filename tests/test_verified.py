@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import LMOD, User, miniature, tool, wheel_that_needs, with_cuda
+from support import LMOD, User, miniature, tool, wheel_that_needs, with_cuda, write
+
+from hpctorch.host import pip
 
 VERSION = "import torch; print(torch.__version__)"
 
@@ -55,12 +57,14 @@ def test_pip_and_uv_keep_our_torch_and_install_other_packages(user):
     assert "nothing to do" in user.build().stdout
 
 
-@pytest.mark.parametrize("damage", ["replaced", "purged library", "purged dependency", "no environment"])
+@pytest.mark.parametrize("damage", ["replaced", "purged library", "purged dependency", "no guard", "no environment"])
 def test_damage_is_noticed_and_repaired_without_a_compile(user, damage):
     prefix = user.current / "env"
     activated(user, f"pip install --no-index --find-links {user.index} fits")
     if damage == "replaced":
         activated(user, f"PIP_CONFIG_FILE=/dev/null pip install --no-index --find-links {user.index} --upgrade torch")
+    elif damage == "no guard":
+        (prefix / "built-for-this-cluster.txt").unlink()
     elif damage == "no environment":
         shutil.rmtree(prefix)
         assert "is gone" in activated(user, "true", code=1).stderr
@@ -82,8 +86,27 @@ def test_damage_is_noticed_and_repaired_without_a_compile(user, damage):
     assert user.python(f"import numpy.ma{'' if damage == 'no environment' else ', fits'}; {VERSION}") == "2.6.0"
 
 
-def test_upgrading_another_package_is_no_damage(user):
+def test_the_guard_holds_for_several_packages_and_keeps_the_users_own_constraint(user):
+    venv, index = user.folder / "guarded", user.folder / "same-versions"
+    user.hpctorch("venv", venv)
+    own = write(user.folder / "own.txt", "fits==7\n")
+    (venv / "built-for-this-cluster.txt").unlink()
+    write(venv / "pip.conf", f"# mine\n[global]\nconstraint = {own}\n")
+    for _ in range(2):
+        pip.guard(venv, ["torch-2.6.0-any.whl", "torchvision-0.21.0-any.whl"])
+    for name, version in (("torch", "2.6.0"), ("torchvision", "0.21.0"), ("fits", "1"), ("free", "1")):
+        wheel_that_needs(index, name, "numpy", version)
+        options = ["--dry-run", "--no-deps", "--force-reinstall", "--no-index", "--find-links", index]
+        user.run(venv / "bin/pip", "install", *options, name, code=0 if name == "free" else 1)
+    assert "# mine" in (venv / "pip.conf.before-hpctorch").read_text()
+
+
+def test_upgrading_a_package_or_removing_ones_own_is_no_damage(user):
     user.build("run_env.UPGRADED=1")
+    activated(user, f"pip install --no-index --find-links {user.index} fits")
+    (user.current / "activate.sh").unlink()
+    user.build("run_env.UPGRADED=1")  # seals the environment again
+    activated(user, "pip uninstall --yes fits")
     wheel_that_needs(user.index, "typing_extensions", "numpy", version="99")
     activated(user, f"pip install --no-index --find-links {user.index} --upgrade typing_extensions")
     assert concerns(user) == {}
@@ -91,7 +114,7 @@ def test_upgrading_another_package_is_no_damage(user):
 
 def test_verify_runs_the_checks_again_and_a_failure_stays_until_it_passes(user):
     failed = user.hpctorch("verify", code=1, env={"OMPI_MCA_pml": "none-such"})
-    assert "does not work on this node" in failed.stdout
+    assert "failed a check" in failed.stdout
     assert "mpi" in concerns(user)["failed"]
     said = user.build().stderr
     assert ("verify: done" in said, "install" in said, concerns(user)) == (True, False, {})

@@ -46,7 +46,7 @@ def handle_verify(arguments: argparse.Namespace) -> int:
     build = choose_build(arguments.site, arguments.workspace, arguments.build)
     verdict = verify(build)
     if faults(verdict.findings):
-        closing = f"build {build.name} does not work on this node" + (f"\nlog: {verdict.log}" if verdict.log else "")
+        closing = f"build {build.name} failed a check" + (f"\nlog: {verdict.log}" if verdict.log else "")
     else:
         closing = f"build {build.name} is verified" + (f", but it {NO_GPU_YET}" if verdict.awaits_gpu else "")
     print_findings(verdict.findings, arguments, f"\n{closing}")

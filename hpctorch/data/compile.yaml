@@ -34,3 +34,9 @@ killed:
 
 # Files in a source tree that are no edit to it, as shell patterns: editors and Python leave them, or any build redoes them.
 by_products: ["*.egg-info/*", "*__pycache__/*", "*.sw[a-p]", "*~", "*.#*", "*.nfs[0-9a-f]*"]
+
+# Sources that a build may rewrite differently each time, as with a date.
+dated: ["*version*.py"]
+
+# Files that a build generates and then compiles or packs, so that an edit to one would reach the wheel.
+generated: [.c, .cc, .cpp, .cu, .cuh, .h, .hip, .hpp, .inc, .py, .pyi]

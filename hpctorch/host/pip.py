@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import io
 import os
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from hpctorch.host.executor import Executor
 
 PINS = "built-for-this-cluster.txt"
 UV_OVERRIDES = "built-for-this-cluster.uv.txt"
+FILES = ("pip.conf", PINS, UV_OVERRIDES)
+_SEPARATORS = {"constraint": " ", "no-binary": ","}
 _HOOKS = {
     "etc/conda/activate.d/hpctorch.sh": 'export UV_OVERRIDE="${{UV_OVERRIDE:-{path}}}"\n',
     "etc/conda/deactivate.d/hpctorch.sh": '[ "${{UV_OVERRIDE-}}" != "{path}" ] || unset UV_OVERRIDE\n',
@@ -23,6 +26,8 @@ UNGUARDED = {"PIP_CONFIG_FILE": os.devnull}
 
 def guard(prefix: Path, wheels: Iterable[str]) -> None:
     """pip reads an environment's pip.conf however it is started. uv has only a variable, which activation sets."""
+    if (prefix / "pip.conf").exists() and not (prefix / PINS).exists():
+        shutil.copy(prefix / "pip.conf", prefix / "pip.conf.before-hpctorch")  # its comments are about to be lost
     unguard(prefix)
     versions = dict(wheel.split("-")[:2] for wheel in wheels)
     reason = "# These were built with the cluster's MPI. Any other copy would come without it.\n"
@@ -36,7 +41,7 @@ def guard(prefix: Path, wheels: Iterable[str]) -> None:
 
 
 def unguard(prefix: Path) -> None:
-    """The rest of a user's own pip.conf stays."""
+    """A user's own settings in pip.conf stay."""
     if (prefix / PINS).exists():
         names = [line.partition("==")[0] for line in (prefix / PINS).read_text("utf-8").splitlines() if "==" in line]
         _configure(prefix, {}, {"constraint": [PINS], "no-binary": names})
@@ -48,16 +53,16 @@ def _configure(prefix: Path, added: Mapping[str, list[str]], removed: Mapping[st
     settings, text = configparser.RawConfigParser(), io.StringIO()
     settings.read(prefix / "pip.conf", "utf-8")
     for key in {**added, **removed}:
-        present = settings.get("install", key, fallback="").split()
-        values = [
-            *(each for each in present if each.rpartition("/")[2] not in removed.get(key, ())),
-            *added.get(key, ()),
-        ]
-        settings.read_dict({"install": {key: " ".join(values)}})
-        if not values:
+        separator = _SEPARATORS[key]
+        # A value under [install] hides the one under [global].
+        stated = settings.get("install", key, fallback=settings.get("global", key, fallback=""))
+        present = stated.replace(separator, " ").split()
+        values = [each for each in present if each.rpartition("/")[2] not in removed.get(key, ())]
+        settings.read_dict({"install": {key: separator.join(dict.fromkeys([*values, *added.get(key, ())]))}})
+        if not settings["install"][key]:
             settings.remove_option("install", key)
     settings.write(text)
-    files.write_text(prefix / "pip.conf", text.getvalue())
+    files.write_text(prefix / "pip.conf", text.getvalue(), keep_mode=True)
 
 
 def as_if_built(executor: Executor, folder: Path, versions: Mapping[str, str], pins: Iterable[str] = ()) -> Executor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 # Size, time and checksum. The checksum is there to catch accidents, and is read only when the time has changed.
@@ -22,11 +22,12 @@ def _checksum(path: str, status: os.stat_result) -> int:
     return checksum
 
 
-def take(root: Path, name: str) -> Stamp:
+def take(root: Path, name: str, earlier: Stamp = ()) -> Stamp:
     """Of a file or a link."""
     path = f"{root}/{name}"
     status = os.lstat(path)
-    return [status.st_size, status.st_mtime_ns, _checksum(path, status)]
+    now = [status.st_size, status.st_mtime_ns]
+    return earlier if list(earlier[:2]) == now else [*now, _checksum(path, status)]
 
 
 def compare(root: Path, stamps: Mapping[str, Stamp]) -> tuple[list[str], list[str]]:
@@ -46,13 +47,13 @@ def compare(root: Path, stamps: Mapping[str, Stamp]) -> tuple[list[str], list[st
     return missing, changed
 
 
-def touched(root: Path, stamps: Mapping[str, Stamp]) -> list[str]:
-    """The names that are missing or have been written to, whatever they hold now."""
+def write_times(root: Path, names: Iterable[str]) -> dict[str, int | None]:
+    """A time differs after any write, even one that was undone and dated back. None is for a missing file."""
 
     def time_of(name: str) -> int | None:
         try:
-            return os.lstat(f"{root}/{name}").st_mtime_ns
+            return os.lstat(f"{root}/{name}").st_ctime_ns
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    return [name for name, (_, time, _) in stamps.items() if time_of(name) != time]
+    return {name: time_of(name) for name in names}

@@ -20,7 +20,7 @@ from hpctorch.text import size
 _NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] (?:([\d.]+)% )?")
 COMPLETE = "complete"
 EDITABLE = "editable"
-COMPILED_HERE = "compiled-here"
+STORABLE = "storable"  # it was compiled here, from exactly the sources that its key names
 
 
 def wheel_of(package: PackagePlan) -> Path:
@@ -57,7 +57,8 @@ class Compile(Step):
         trees.watch(build, self.package, lambda: self._make_wheel(nodes))
         if toolchain.probe(build.site, build.shell) != build.toolchain:
             raise Diagnosed("the compiler or the MPI changed during the compile; run the same command again")
-        files.write_text(planned.wheel_folder / COMPILED_HERE, "")
+        if not trees.inventory_of(build, self.package).listing.is_presumed:
+            files.write_text(planned.wheel_folder / STORABLE, "")
         files.write_text(planned.wheel_folder / COMPLETE, wheel_of(planned).name)
 
     def _make_wheel(self, nodes: list[str]) -> None:

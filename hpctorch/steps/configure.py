@@ -11,7 +11,7 @@ from hpctorch import data
 from hpctorch.diagnose import configured
 from hpctorch.diagnose.finding import faults
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import files
+from hpctorch.host import access, files
 from hpctorch.host.checkout import text_of
 from hpctorch.host.pip import UNGUARDED
 from hpctorch.plan.build import Command, PackagePlan, pip
@@ -44,7 +44,10 @@ class Configure(Step):
 
     def run(self) -> None:
         # CMake's cache would win over changed variables.
-        trees.confirm(self.build, self.package).remove_products()
+        inventory = trees.confirm(self.build, self.package)
+        inventory.remove_products()
+        inventory.undo_rewrites()
+        access.close(inventory.tree)  # CMake records the values of build variables there
         if self.package == "torch":
             self._configure_torch()
         else:

@@ -60,7 +60,9 @@ class Tools(Step):
         conda_for(build, program).create(layout.tools_environment, build.plan.install.tools)
         for link, name in TOOL_LINKS.items():
             files.point(layout.tools_bin / link, layout.tools_environment / "bin" / name)
-        integrity.seal(layout.tools_environment, layout.tools / integrity.SEAL)
+        integrity.seal(
+            layout.tools_environment, layout.tools / integrity.SEAL, integrity.packages_in(layout.tools_environment)
+        )
         return {"conda": program, "packages": prefixes.contents(layout.tools_environment, ())}
 
 
@@ -114,7 +116,8 @@ class MakeEnvironment(Step):
             files.point(build.layout.tools_bin / name, prefix / "bin" / name)
         if build.site.conda.in_place:
             vars(self).pop("original_state", None)  # this step has changed it
-        integrity.seal(prefix, build.layout.environment_files, is_ours=not build.site.conda.in_place)
+        needed = () if build.site.conda.in_place else integrity.packages_in(prefix)
+        integrity.seal(prefix, build.layout.environment_files, needed)
         built = {"torchvision", *build.plan.packages}
         packages = prefixes.contents(prefix, without=built)
         identity = fingerprint(packages, self.original_state)

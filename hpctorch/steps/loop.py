@@ -124,7 +124,8 @@ def _explained(error: Exception, log: Path, offset: int) -> list[Finding]:
         lines_before = sum(
             block.count(b"\n") for block in iter(lambda: file.read(min(logs.BLOCK, offset - file.tell())), b"")
         )
-        return logs.explain(file, lines_before)
+        found = logs.explain(file, lines_before)
+    return [each for each in found if each.fix or each.evidence.partition(": ")[2] not in str(error)]
 
 
 def _full_disk(build: Build) -> list[Finding]:

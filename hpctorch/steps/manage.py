@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hpctorch.diagnose.finding import UNCHECKED, Finding, faults
+from hpctorch.diagnose.finding import UNCHECKED, Finding
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import files, slurm
 from hpctorch.host.lock import Lock, Owner
@@ -131,7 +131,7 @@ def _in_use(workspace: Workspace, build_id: str) -> list[str]:
 def use(workspace: Workspace, build_id: str) -> str:
     _require_build(build_id, workspace.verified())
     found = _concerns(workspace, build_id)
-    if failed := faults(found):
+    if failed := [finding for finding in found if finding.name == standing.DAMAGED]:
         raise BuildError("\n".join([f"build {build_id} cannot become the current one", *map(str, failed)]))
     lines = [f"build {build_id} is current", publish.use(workspace, build_id), *map(str, found)]
     return "\n".join(filter(None, lines))

@@ -6,7 +6,7 @@ import copy
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -114,11 +114,19 @@ def _pinned_profile(build: Build) -> dict[str, Any]:
     return tree
 
 
-def for_others(layout: Layout, manifest: Manifest) -> Manifest:
-    """Without its private part, which is kept aside for --from-manifest."""
+def for_others(build: Build, manifest: Manifest) -> Manifest:
+    """Without `setup`, which is kept aside for --from-manifest, and without the build variables that it set."""
     if private := {key: manifest.profile[key] for key in _PRIVATE if manifest.profile.get(key)}:
-        files.write_record(layout.withheld(manifest.id), private, files.PRIVATE)
-    return replace(manifest, profile={key: value for key, value in manifest.profile.items() if key not in _PRIVATE})
+        files.write_record(build.layout.withheld(manifest.id), private, files.PRIVATE)
+
+    def shown(variables: Mapping[str, str]) -> dict[str, str]:
+        return {name: HIDDEN if name in build.shell.from_setup else value for name, value in variables.items()}
+
+    return replace(
+        manifest,
+        profile={key: value for key, value in manifest.profile.items() if key not in _PRIVATE},
+        packages={name: replace(each, variables=shown(each.variables)) for name, each in manifest.packages.items()},
+    )
 
 
 def read(path: Path) -> Manifest:

@@ -139,7 +139,7 @@ def _publish(build: Build, folder: Path, audience: Audience, from_setup: Changes
             f"On a node with a GPU, run: {standing.verify_command(folder)}\nThen run this command again."
         )
     confirm(build, _linked(folder))
-    manifest.for_others(layout, Manifest.read(folder)).write(folder)
+    manifest.for_others(build, Manifest.read(folder)).write(folder)
     activation.write(build, folder, from_setup)
     for path in folder.glob("env/conda-meta/*"):  # a private channel's URL may hold a token
         if path.is_file() and (cleaned := redact(text := os.fsdecode(path.read_bytes()))) != text:

@@ -19,7 +19,7 @@ from hpctorch.plan.identity import KeyInputs, differences, own_folders
 from hpctorch.site.lookup import xdg_folder
 from hpctorch.site.model import Site
 from hpctorch.steps import store_keys
-from hpctorch.steps.compile import COMPILED_HERE, COMPLETE, Compile, wheel_of
+from hpctorch.steps.compile import COMPLETE, STORABLE, Compile, wheel_of
 from hpctorch.steps.context import Build, Step
 from hpctorch.workspace.manifest import Manifest
 
@@ -132,7 +132,7 @@ def keep(build: Build) -> None:
         return
     build.workspace.store = str(stores[-1].root)
     for name, package in build.plan.packages.items():
-        if not (package.wheel_folder / COMPILED_HERE).exists():
+        if not (package.wheel_folder / STORABLE).exists():
             continue
         details = {
             "parts": package.inputs,

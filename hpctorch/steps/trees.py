@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import shlex
-import time
-import uuid
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+from hpctorch.data import table
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files
+from hpctorch.host import files, sources, stamps
 from hpctorch.host.git import Git
 from hpctorch.steps.context import Build
 from hpctorch.workspace.inventory import Inventory
@@ -32,8 +33,9 @@ def confirm(build: Build, package: str) -> Inventory:
             f" On a login node, run: {build.request.command}"
         )
     missing, edited = inventory.inspect()
-    # A purge takes configured files too, and configuring makes the build's own changes to the sources again.
-    if missing or set(edited) & set(inventory.listing.rewritten):
+    lost, tampered = inventory.inspect_generated()
+    # Configuring makes again what the build had generated or rewritten.
+    if missing or lost or tampered or set(edited) & set(inventory.listing.rewritten):
         files.remove(inventory.tree / CONFIGURED)
     if missing:
         inventory.restore(missing)
@@ -42,48 +44,86 @@ def confirm(build: Build, package: str) -> Inventory:
         patch = save_edits(build, inventory, edited)
         inventory.restore(edited)
         raise edit_found(build, package, edited, patch)
-    if touched := inventory.touched():  # as users do, to stay ahead of a purge
-        inventory.accept(touched)
-        inventory.save()
+    if tampered:
+        raise _set_generated_aside(build, inventory, tampered)
     return inventory
 
 
 def watch(build: Build, package: str, work: Callable[[], None], *, rewrites_sources: bool = False) -> None:
     """Does `work` on unchanged sources.
 
-    A file that is written meanwhile may be a user's edit or the build's own doing. Only the latter happens twice.
+    A file that is written meanwhile may be a user's edit or the build's own doing. So the work is done again on the
+    original, and only the very same change once more counts as the build's.
     """
     inventory = confirm(build, package)
+    written = _written_during(inventory, work)
+    if not written:
+        return
+    if rewrites_sources:
+        inventory.adopt(written)
+        return
+    missing, edited = inventory.inspect()
+    if {*missing, *_contents(inventory, edited)} & set(inventory.listing.rewritten):
+        raise _unsteady(build, inventory)  # its original would not do
+    first, patch = _contents(inventory, edited), save_edits(build, inventory, edited) if edited else None
+    inventory.restore([*missing, *edited])
+    _renew(inventory, written)
+    saved = f" The change is saved in {patch}." if patch else ""
+    build.run.say(f"{written[0]} was written during this step, which now runs again on the original.{saved}")
+
+    written_again, edited_again = _written_during(inventory, work), inventory.inspect()[1]
+    if patch and not edited_again:
+        raise edit_found(build, package, edited, patch)
+    if set(written_again) - set(written) or edited_again != edited or _contents(inventory, edited) != first:
+        _renew(inventory, written_again)
+        raise _unsteady(build, inventory)
+    if patch:
+        inventory.listing.is_presumed = True
+        inventory.adopt(edited)
+        build.run.say(f"the same change came again, so it counts as the build's own, but {package} will not be stored")
+
+
+def _written_during(inventory: Inventory, work: Callable[[], None]) -> list[str]:
+    before = stamps.write_times(inventory.tree, inventory.listing.checksums)
     with inventory.building():
         work()
-    touched = inventory.touched()
-    if touched and not rewrites_sources:
-        _, edited = inventory.inspect()
-        patch = save_edits(build, inventory, edited) if edited else None
-        inventory.restore(touched)
-        saved = f" The change is saved in {patch}." if patch else ""
-        build.run.say(f"{touched[0]} was written during this step, which now runs again on the original.{saved}")
-        with inventory.building():
-            work()
-        touched = [name for name in inventory.touched() if name in touched]
-        if patch and (by_hand := [name for name in edited if name not in touched]):
-            raise edit_found(build, package, by_hand, patch)
-        if patch:
-            patch.unlink()
-            build.run.say(f"{package}'s own build makes that change, so the patch is not needed")
-    if touched:
-        inventory.listing.rewritten = sorted({*inventory.listing.rewritten, *touched})
-        inventory.accept(touched)
-        inventory.save()
-    if inventory.touched():
-        confirm(build, package)
-        raise Diagnosed(f"{inventory.tree} keeps changing; run the command again once nothing else writes there")
+    return [name for name, time in stamps.write_times(inventory.tree, before).items() if time != before[name]]
+
+
+def _contents(inventory: Inventory, names: Sequence[str]) -> dict[str, int]:
+    steady = (name for name in names if not any(fnmatchcase(name, each) for each in table("compile")["dated"]))
+    return {name: stamps.take(inventory.tree, name)[2] for name in steady}
+
+
+def _renew(inventory: Inventory, names: Sequence[str]) -> None:
+    """So that Ninja compiles them again: it may have seen other content."""
+    for path in filter(os.path.lexists, (inventory.tree / name for name in names)):
+        os.utime(path, follow_symlinks=False)
+
+
+def _unsteady(build: Build, inventory: Inventory) -> Diagnosed:
+    confirm(build, inventory.tree.name)  # stops with a better message if there is an edit to save
+    return Diagnosed(f"{inventory.tree} changed during the build; run the command again once nothing else writes there")
 
 
 def save_edits(build: Build, inventory: Inventory, names: Sequence[str]) -> Path:
-    patch = build.layout.edits / f"{inventory.tree.name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}.patch"
-    inventory.write_patch(names, patch, Git(build.executor))
-    return patch
+    """Under its digest, so that no patch replaces another and none is there twice."""
+    draft = build.layout.edits / f".{inventory.tree.name}.patch"
+    inventory.write_patch(names, draft, Git(build.executor))
+    return draft.replace(draft.with_name(f"{inventory.tree.name}-{files.digest(draft)[:12]}.patch"))
+
+
+def _set_generated_aside(build: Build, inventory: Inventory, names: Sequence[str]) -> Diagnosed:
+    folder = build.layout.edits / f"{inventory.tree.name}-generated-{build.run.name}"
+    for name in names:
+        sources.copy_entry(inventory.tree, folder, name)
+    inventory.remove_products()
+    lines = [
+        f"{inventory.tree / names[0]} was edited, but the build generates it, so no patch can hold that edit.",
+        f"The {len(names)} edited file(s) are saved in {folder}. To keep the change, patch the template or generator.",
+        "To build without it, run the same command again.",
+    ]
+    return Diagnosed("\n".join(lines))
 
 
 def edit_found(build: Build, package: str, names: Sequence[str], patch: Path) -> Diagnosed:

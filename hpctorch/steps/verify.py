@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from hpctorch.data import table
 from hpctorch.diagnose.finding import Finding, faults
 from hpctorch.diagnose.verification import Expectations, Verifier
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import pip, shell, slurm, toolchain
+from hpctorch.host import pip, prefixes, shell, slurm, toolchain
 from hpctorch.host.executor import Executor
 from hpctorch.plan.variables import is_on
 from hpctorch.steps import activation, install, manifest, publish, reuse
@@ -36,13 +38,20 @@ class Verify(Step):
         if build.site.conda.in_place:
             install.put_in_place(build)
         pip.guard(plan.prefix, [wheel_of(package).name for package in plan.packages.values()])
-        integrity.seal(plan.prefix, plan.folder / integrity.SEAL, plan.packages, is_ours=not build.site.conda.in_place)
+        integrity.seal(plan.prefix, plan.folder / integrity.SEAL, self._needed_packages(), plan.packages)
         record = manifest.describe(build, expected, earlier.verify if earlier else ()).after_passing(findings)
-        (manifest.for_others(build.layout, record) if plan.id in build.workspace.audiences else record).write(
-            plan.folder
-        )
+        (manifest.for_others(build, record) if plan.id in build.workspace.audiences else record).write(plan.folder)
         reuse.keep(build)
         publish.serve(build, plan.id, afresh=True)
+
+    def _needed_packages(self) -> set[str]:
+        """Those that hpctorch installed beside the built ones. It cannot repair a user's own environment."""
+        build, plan = self.build, self.build.plan
+        if build.site.conda.in_place:
+            return set()
+        of_extras = (wheel for name in plan.packages for wheel in build.layout.extra(name).glob("run/*.whl"))
+        installed = {*integrity.packages_in(Path(plan.environment.prefix)), *map(prefixes.name_of, of_extras)}
+        return installed - set(plan.packages)
 
     def _checks(self, expected: Expectations) -> list[Finding]:
         build, folder = self.build, self.build.plan.folder

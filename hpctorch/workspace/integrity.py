@@ -23,8 +23,8 @@ class Damage:
         return bool(self.built or self.others)
 
 
-def seal(prefix: Path, record: Path, built: Collection[str] = (), *, is_ours: bool = True) -> None:
-    """The `built` packages must stay as they are. The others must stay whole, if the environment `is_ours`."""
+def seal(prefix: Path, record: Path, needed: Collection[str], built: Collection[str] = ()) -> None:
+    """The `needed` packages must stay whole, and the `built` ones exactly as they are. The rest are the user's."""
     checksums = {
         name: stamps.take(prefix, name)
         for info in prefixes.distributions(prefix)
@@ -34,12 +34,16 @@ def seal(prefix: Path, record: Path, built: Collection[str] = (), *, is_ours: bo
         if not name.startswith("bin/") and (".dist-info/" not in name or name.endswith("/METADATA"))
     }
     others: dict[str, dict[str, list[str]]] = {}
-    for package, names in _files_by_package(prefix) if is_ours else ():
-        for name in _lasting(prefix, names) if package not in built else ():
-            folder, _, base = name.rpartition("/")
-            others.setdefault(package, {}).setdefault(folder, []).append(base)
+    owners = {name: package for package, names in _files_by_package(prefix) if package in needed for name in names}
+    for name in _lasting(prefix, owners):
+        folder, _, base = name.rpartition("/")
+        others.setdefault(owners[name], {}).setdefault(folder, []).append(base)
     content = {"checksums": checksums, "others": others, "installs": list(_installs(prefix))}
     files.write_record(record, content, is_large=True)
+
+
+def packages_in(prefix: Path) -> set[str]:
+    return {package for package, _ in _installs(prefix)}
 
 
 def damage(prefix: Path, record: Path) -> Damage:

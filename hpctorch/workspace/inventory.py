@@ -27,7 +27,9 @@ class Listing:
     files: list[str] = field(default_factory=list)  # with the folders
     checksums: dict[str, Stamp] = field(default_factory=dict)  # none, if an earlier release fetched the tree
     products: list[str] = field(default_factory=list)  # what builds have added, outside build/
-    rewritten: list[str] = field(default_factory=list)  # sources that builds change
+    generated: dict[str, Stamp] = field(default_factory=dict)  # the code among all that they have added
+    rewritten: list[str] = field(default_factory=list)  # sources that the build has changed
+    is_presumed: bool = False  # some of those count as the build's only because it changed them twice
     is_building: bool = False  # still true after a kill, when not all products are listed
     # Of an editable torch's checkout:
     stamps: dict[str, list[int]] = field(default_factory=dict)
@@ -84,13 +86,11 @@ class Inventory:
     def inspect(self) -> tuple[list[str], list[str]]:
         """The missing files, and those that someone has changed or added."""
         missing, changed = stamps.compare(self.tree, self.listing.checksums)
-        if self.listing.is_building:
-            return missing, [name for name in changed if name not in self.listing.rewritten]
-        return missing, [*changed, *self._added()]
+        return missing, [*changed, *(() if self.listing.is_building else self._added())]
 
-    def touched(self) -> list[str]:
-        """The files that were written to, even if they have their old content again."""
-        return stamps.touched(self.tree, self.listing.checksums)
+    def inspect_generated(self) -> tuple[list[str], list[str]]:
+        """The missing ones and the changed ones."""
+        return ([], []) if self.listing.is_building else stamps.compare(self.tree, self.listing.generated)
 
     def _unlisted(self) -> Iterator[str]:
         known = set(self.listing.files)
@@ -103,14 +103,37 @@ class Inventory:
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
-        self.listing.is_building = True
+        listing = self.listing
+        listing.is_building = True
         self.save()
         try:
             yield
         finally:
-            self.accept(name for name in self.listing.rewritten if os.path.lexists(self.tree / name))
-            self.listing.products, self.listing.is_building = list(self._unlisted()), False
+            listing.products = list(self._unlisted())
+            listing.generated = {
+                name: stamps.take(self.tree, name, listing.generated.get(name, ())) for name in self._generated()
+            }
+            listing.is_building = False
             self.save()
+
+    def _generated(self) -> Iterator[str]:
+        build, suffixes = self.tree / "build", tuple(table("compile")["generated"])
+        # setuptools' copies are made again for each wheel.
+        copies = [f"build/{path.name}" for pattern in ("lib", "lib.*", "bdist.*") for path in build.glob(pattern)]
+        in_build = files.walk(self.tree, skip=copies, prefix="build/") if build.is_dir() else ()
+        names = (name for name in (*self.listing.products, *in_build) if name.endswith(suffixes))
+        return (name for name in names if os.path.isfile(f"{self.tree}/{name}"))
+
+    def adopt(self, names: Sequence[str]) -> None:
+        """As the build's own changes to its sources."""
+        self.listing.rewritten = sorted({*self.listing.rewritten, *names})
+        self.accept(name for name in names if os.path.lexists(self.tree / name))
+        self.save()
+
+    def undo_rewrites(self) -> None:
+        if names := self.listing.rewritten:
+            self.listing.rewritten, self.listing.is_presumed = [], False
+            self.restore(names)
 
     def restore(self, names: Sequence[str]) -> None:
         """An added file is deleted. The others get the present time, so that Ninja compiles them again."""
@@ -158,8 +181,8 @@ class Inventory:
         for name in files.walk(self.tree, skip={".git"}):
             if name not in kept:
                 files.remove(self.tree / name)
-        if listing.products:
-            listing.products = []
+        if listing.products or listing.generated:
+            listing.products, listing.generated = [], {}
             self.save()
 
 

@@ -11,7 +11,7 @@ from hpctorch.data import table
 from hpctorch.diagnose.doctor.survey import Survey
 from hpctorch.diagnose.finding import FAULT, WARNING, Finding
 from hpctorch.errors import BuildError
-from hpctorch.host import prefixes
+from hpctorch.host import pip, prefixes
 from hpctorch.host.checkout import text_of
 from hpctorch.plan.versions import within
 from hpctorch.workspace import integrity
@@ -30,7 +30,7 @@ def concerns(folder: Path, manifest: Manifest) -> list[Finding]:
         fix = "run its `hpctorch build` command again, which repairs it from its wheels"
         found.append(Finding(DAMAGED, FAULT, problem, fix=fix))
     if manifest.failure:
-        found.append(Finding("failed", FAULT, manifest.failure, fix=f"remove the cause, and run: {again}"))
+        found.append(Finding("failed", FAULT, manifest.failure, fix=f"if the cause was on that node, run: {again}"))
     found += recalls(manifest)
     if manifest.awaits_gpu:
         found.append(Finding("untested", WARNING, f"it {NO_GPU_YET}", fix=f"run this on a node with a GPU: {again}"))
@@ -67,6 +67,8 @@ def damage(folder: Path, manifest: Manifest) -> str:
         return f"its {lost[0]} is gone"
     if manifest.generation == 1:  # it has no seal
         return "" if _has_its_torch(prefix, manifest) else "its torch has been removed or replaced"
+    if lost := [name for name in pip.FILES if not (prefix / name).exists()]:
+        return f"{prefix / lost[0]}, which keeps pip and uv from replacing torch, is gone"
     found = integrity.damage(prefix, folder / SEAL)
     if found.built:
         return f"{len(found.built)} file(s) of the built packages are missing or changed, such as {found.built[0]}"
