@@ -229,16 +229,17 @@ def test_it_resumes_after_sigkill_and_a_full_disk_while_current_works(user, gate
     assert user.python("import torchvision; print(torchvision.__version__)", user.first_build) == "0.21.0"
 
 
-def test_a_full_disk_is_named_whatever_the_failing_program_says(user):
+@pytest.mark.parametrize(("step", "source"), [("configure", "CXXCompiler"), ("compile", "maths.cpp")])
+def test_a_full_disk_is_named_whatever_the_failing_program_says(user, step, source):
     folder = user.folder / "small"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     # The compiler's own complaint is lost, as when its output goes to the same disk.
-    script = f'#!/bin/sh\ncase "$*" in *maths.cpp*) cat /dev/zero >{folder}/all 2>&-; exit 1; esac\nexec g++ "$@"\n'
+    script = f'#!/bin/sh\ncase "$*" in *{source}*) cat /dev/zero >{folder}/all 2>&-; exit 1; esac\nexec g++ "$@"\n'
     compiler = write(user.folder / "quiet/g++", script, 0o755)
     small = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size=200m none {folder} && exec "$@"', "-"]
-    settings = sets([f"paths.tmp={folder}", "check.skip=tmpdir"])
+    settings = sets([f"paths.tmp={folder}", "check.skip=tmpdir", f"torch.env.FULL_DURING={step}"])
     said = user.run(*small, HPCTORCH, "build", "--site", user.site, *settings, env={"OMPI_CXX": str(compiler)}, code=1)
-    assert "compile torch failed" in said.stderr
+    assert f"{step} torch failed" in said.stderr
     assert "no disk space" in said.stderr
 
 

@@ -101,14 +101,14 @@ def test_what_setup_exports_reaches_the_modulefile_without_a_compile(user):
 def test_a_file_that_changes_while_the_job_waits_is_not_taken_for_the_request(user, slurm):
     job = ["slurm.partition=a100", "slurm.mem=3G", "slurm.hold=true"]
     user.build()
-    write(user.folder / "site.sh", "export SITE_NOTE=asked\n")
+    write(user.folder / "site.sh", "export SITE_NOTE=asked USE_NOTE=asked\n")
     user.build(*job, "--detach", env=slurm)
-    write(user.folder / "site.sh", "export SITE_NOTE=meanwhile\n")
+    write(user.folder / "site.sh", "export SITE_NOTE=meanwhile USE_NOTE=meanwhile\n")
     user.env.update(slurm)
     user.run("scontrol", "release", user.status()["run"]["job"])
     wait_for(lambda: user.status()["run"]["status"] == "succeeded")
 
-    write(user.folder / "site.sh", "export SITE_NOTE=asked\n")
+    write(user.folder / "site.sh", "export SITE_NOTE=asked USE_NOTE=asked\n")
     assert "is verified and current" in user.build(*job, "--here").stdout
     assert '"asked"' in next(user.current.glob("modulefiles/*/*.lua")).read_text()
 
