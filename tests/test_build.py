@@ -102,6 +102,7 @@ def test_it_is_verified_and_gpu_lines_are_not_checked(user):
     ]
     assert user.first.stdout.startswith(f"build {user.current.name} is verified")
     assert "compile torch: done" in user.first.stderr
+    assert "runs again" not in user.first.stderr
 
 
 def test_the_same_command_has_nothing_to_do(user):

@@ -35,6 +35,9 @@ killed:
 # Files in a source tree that are no edit to it, as shell patterns: editors and Python leave them, or any build redoes them.
 by_products: ["*.egg-info/*", "*__pycache__/*", "*.sw[a-p]", "*~", "*.#*", "*.nfs[0-9a-f]*"]
 
+# Sources that a build changes and then puts back, unless it is killed: concat_license_files in PyTorch's setup.py.
+borrowed: [LICENSE]
+
 # Sources that a build may rewrite differently each time, as with a date.
 dated: ["*version*.py"]
 

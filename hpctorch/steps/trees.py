@@ -32,6 +32,7 @@ def confirm(build: Build, package: str) -> Inventory:
             f"the record of {package}'s sources is gone, so they must be fetched again."
             f" On a login node, run: {build.request.command}"
         )
+    inventory.return_borrowed()
     missing, edited = inventory.inspect()
     lost, tampered = inventory.inspect_generated()
     # Configuring makes again what the build had generated or rewritten.
@@ -84,7 +85,9 @@ def watch(build: Build, package: str, work: Callable[[], None], *, rewrites_sour
 
 
 def _written_during(inventory: Inventory, work: Callable[[], None]) -> list[str]:
-    before = stamps.write_times(inventory.tree, inventory.listing.checksums)
+    before = stamps.write_times(
+        inventory.tree, sorted(inventory.listing.checksums.keys() - table("compile")["borrowed"])
+    )
     with inventory.building():
         work()
     return [name for name, time in stamps.write_times(inventory.tree, before).items() if time != before[name]]

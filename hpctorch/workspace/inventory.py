@@ -86,7 +86,14 @@ class Inventory:
     def inspect(self) -> tuple[list[str], list[str]]:
         """The missing files, and those that someone has changed or added."""
         missing, changed = stamps.compare(self.tree, self.listing.checksums)
+        changed = [name for name in changed if name not in table("compile")["borrowed"]]
         return missing, [*changed, *(() if self.listing.is_building else self._added())]
+
+    def return_borrowed(self) -> None:
+        checksums = self.listing.checksums
+        borrowed = {name: checksums[name] for name in table("compile")["borrowed"] if name in checksums}
+        if changed := stamps.compare(self.tree, borrowed)[1]:
+            self.restore(changed)
 
     def inspect_generated(self) -> tuple[list[str], list[str]]:
         """The missing ones and the changed ones."""

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from setuptools import Extension, setup
 
@@ -12,7 +13,10 @@ if not os.path.exists("build/build.ninja"):
 if "--cmake-only" in sys.argv:
     sys.exit(0)
 if "bdist_wheel" in sys.argv:
+    own_licence = Path("LICENSE").read_text()
+    Path("LICENSE").write_text(f"{own_licence}The bundled licences.\n")
     subprocess.check_call(["cmake", "--build", "build", "--target", "install", "--", "-j", os.environ["MAX_JOBS"]])
+    Path("LICENSE").write_text(own_licence)
 
 install_requires = ["typing-extensions"]
 setup(
