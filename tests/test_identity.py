@@ -1,6 +1,7 @@
 """What makes another wheel, and what only makes another build. One workspace serves the whole file."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -123,6 +124,11 @@ def test_the_hook_makes_torch_call_cblas_for_dot_products(tmp_path, blas, value)
 
 def test_the_hook_stops_a_blas_without_cblas(tmp_path):
     assert "no CBLAS interface" in configure_with_the_hook(tmp_path, "Generic", "-lm", code=1).stderr
+
+
+def test_the_hook_makes_gcc_link_its_own_openmp(tmp_path):
+    configure_with_the_hook(tmp_path, "OpenBLAS", "-lopenblas")
+    assert re.search(r"^OpenMP_libomp_LIBRARY:.*/libgomp.so$", (tmp_path / "build/CMakeCache.txt").read_text(), re.M)
 
 
 def configure_with_the_hook(folder, blas, library, code=0):

@@ -10,6 +10,12 @@ if("$ENV{BLAS}" MATCHES "^(OpenBLAS|ATLAS|BLIS|FlexiBLAS|Generic)$")
   set(BLAS_USE_CBLAS_DOT TRUE)
 endif()
 
+# PyTorch's FindOpenMP links any libomp that it finds, such as conda's, even for GCC. That would be a second runtime
+# beside the libgomp of OpenBLAS, MKL and every extension.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  find_library(OpenMP_libomp_LIBRARY gomp HINTS ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+endif()
+
 # These two can be built without CBLAS, and the link would say so only at the end of the compile.
 function(hpctorch_require_cblas)
   include(CheckFunctionExists)
