@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from elftools.elf.elffile import ELFFile
-
 MAGIC = b"\x7fELF"
 
 
@@ -21,6 +19,8 @@ def is_elf(path: Path) -> bool:
 
 @contextlib.contextmanager
 def _opened(path: Path | str) -> Iterator[Any]:
+    from elftools.elf.elffile import ELFFile  # slow to load
+
     with open(path, "rb") as file:
         yield ELFFile(file)
 

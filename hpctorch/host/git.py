@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hpctorch.errors import BuildError, CommandFailed
@@ -103,10 +104,13 @@ class Git:
 
     def changes(self, folder: Path) -> Iterator[tuple[str, str]]:
         """What differs from the commit, in submodules too, with a digest of its present content."""
-        listing = self._read(folder, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=none")
-        # `git status` does not look at files that are marked assume-unchanged or skip-worktree.
-        tags = self._read(folder, "ls-files", "-v", "-z", "--recurse-submodules")
-        unwatched = re.findall(r"(?:^|(?<=\0))[a-zS] ([^\0]+)", tags)
+        with ThreadPoolExecutor() as pool:  # a build with nothing to do waits for these
+            # `git status` does not look at files that are marked assume-unchanged or skip-worktree.
+            tags = pool.submit(self._read, folder, "ls-files", "-v", "-z", "--recurse-submodules")
+            listing = self._read(
+                folder, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=none"
+            )
+        unwatched = re.findall(r"\0[a-zS] ([^\0]+)", f"\0{tags.result()}")
         for name in sorted({*(entry[3:] for entry in listing.split("\0") if entry), *unwatched}):
             path = folder / name
             if path.is_symlink():
