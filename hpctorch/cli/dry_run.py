@@ -54,8 +54,7 @@ def describe(request: Request, *, here: bool) -> str:
         sections["Batch script"] = batch.script(batch.options(site), body, missing=missing).splitlines()
     blocks = ([f"  {line}".rstrip() for line in lines] for lines in sections.values())
     text = "\n\n".join("\n".join([title, *block]) for title, block in zip(sections, blocks) if block)
-    named = {name: os.environ.get(name, "") for name in profile.variables()}
-    return secrets.hide_values(redact(text), secrets.values_in({**named, **profile.inputs}))
+    return secrets.hide_values(redact(text), profile.secret_values(os.environ))
 
 
 def _modules(site: Site) -> Iterator[str]:

@@ -60,15 +60,18 @@ def files_of(info: Path, prefix: Path) -> list[str]:
     return [os.path.normpath(os.path.join(folder, row[0])) for row in rows if row]
 
 
+def _markers(prefix: Path, without: Collection[str]) -> list[Path]:
+    return [*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix, without)]
+
+
 def contents(prefix: Path, without: Collection[str]) -> list[str]:
     """Every package and its version, from conda and from pip."""
-    return [path.stem for path in (*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix, without))]
+    return [path.stem for path in _markers(prefix, without)]
 
 
 def state(prefix: Path, without: Collection[str]) -> list[object]:
     """Changes whenever conda or pip installs or removes something, even the same version again."""
-    markers = [*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix, without)]
-    return [(path.name, path.stat().st_mtime_ns) for path in markers]
+    return [(path.name, path.stat().st_mtime_ns) for path in _markers(prefix, without)]
 
 
 def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:

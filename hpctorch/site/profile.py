@@ -64,6 +64,12 @@ class Profile:
             for name in references(text)
         }
 
+    def secret_values(self, environ: Mapping[str, str], section: str = "") -> list[str]:
+        """Those of its secret inputs, and of the secret variables that it, or one section of it, refers to."""
+        others = [name for name in self.tree if section not in ("", name)]
+        named = {name: environ.get(name, "") for name in sorted(self.variables(without=others))}
+        return secrets.values_in({**named, **self.inputs})
+
     def without_secrets(self) -> dict[str, Any]:
         """The tree, fit to be shown. It names the shell's variables and does not hold their values."""
         known = [escape(value) for value in secrets.values_in(self.inputs)]

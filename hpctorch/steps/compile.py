@@ -30,10 +30,6 @@ def wheel_of(package: PackagePlan) -> Path:
 class Compile(Step):
     stage = "compile"
 
-    @property
-    def planned(self) -> PackagePlan:
-        return self.build.plan.packages[self.package]
-
     def fingerprint(self) -> str:
         return self.planned.fingerprint
 

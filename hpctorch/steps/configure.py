@@ -14,7 +14,7 @@ from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import access, files
 from hpctorch.host.checkout import text_of
 from hpctorch.host.pip import UNGUARDED
-from hpctorch.plan.build import Command, PackagePlan, pip
+from hpctorch.plan.build import Command, pip
 from hpctorch.plan.facts import SCIKIT_BUILD
 from hpctorch.plan.identity import fingerprint
 from hpctorch.steps import trees
@@ -24,10 +24,6 @@ from hpctorch.steps.context import Step
 
 class Configure(Step):
     stage = "configure"
-
-    @property
-    def planned(self) -> PackagePlan:
-        return self.build.plan.packages[self.package]
 
     @property
     def marker(self) -> Path:

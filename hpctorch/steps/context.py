@@ -175,6 +175,10 @@ class Step:
         self.package = package
         self.name = f"{self.stage} {package}".strip()
 
+    @property
+    def planned(self) -> PackagePlan:
+        return self.build.plan.packages[self.package]
+
     def fingerprint(self) -> str:
         raise NotImplementedError
 

@@ -22,7 +22,7 @@ from hpctorch.host.git import Git
 from hpctorch.plan.layout import Layout
 from hpctorch.secrets import HIDDEN
 from hpctorch.site import schema
-from hpctorch.site.expand import escape, references
+from hpctorch.site.expand import escape
 from hpctorch.site.load import load_tree
 from hpctorch.site.model import Package
 from hpctorch.site.profile import Profile
@@ -32,6 +32,7 @@ from hpctorch.workspace.manifest import MANIFEST, BuiltPackage, Manifest, now
 
 # Shell can hold a secret in any shape, so a published manifest does without these.
 _PRIVATE = ("setup", "inputs")
+_MUST_STAY = ("modules", "compilers", "environment", "packages")  # for --from-manifest
 
 
 def describe(build: Build, expected: Expectations, findings: Sequence[Finding]) -> Manifest:
@@ -55,11 +56,8 @@ def describe(build: Build, expected: Expectations, findings: Sequence[Finding]) 
     )
 
 
-def _secrets_in(build: Build, *sections: str) -> list[str]:
-    """The values of secret inputs, and of the secret variables that these sections of the profile refer to."""
-    texts = [text for key, text in schema.strings(build.request.profile.tree) if key.partition(".")[0] in sections]
-    named = {name: build.variables.get(name, "") for text in texts for name in references(text)}
-    return secrets.values_in({**named, **build.site.inputs})
+def _secrets_in(build: Build, section: str) -> list[str]:
+    return build.request.profile.secret_values(build.variables, section)
 
 
 def _package(build: Build, settings: Package) -> BuiltPackage:
@@ -188,7 +186,7 @@ def _patches(package: BuiltPackage, folder: Path) -> Iterator[str]:
 
 
 def expectations(manifest: Manifest) -> dict[str, Any]:
-    content = {key: asdict(manifest)[key] for key in ("modules", "compilers", "environment", "packages")}
+    content = {key: value for key, value in asdict(manifest).items() if key in _MUST_STAY}
     openblas = table("packages")["openblas"]
     if any(
         name.startswith(tuple(openblas["packages"])) and openblas["wrong_build"] in name

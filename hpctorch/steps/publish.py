@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from shlex import quote
 
-from hpctorch import secrets
 from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.host import access, elf, files, setup_effect
 from hpctorch.host.access import Audience
@@ -105,8 +104,7 @@ def confirm(build: Build, linked: Iterable[str] = ()) -> None:
 def _private_variables(build: Build) -> Iterator[str]:
     site, templates = build.site, build.request.profile.tree.get("run_env", {})
     personal = [name for name, template in templates.items() if set(references(template)) & set(setup_effect.WHO)]
-    referred_to = {name: build.variables.get(name, "") for text in templates.values() for name in references(text)}
-    known = secrets.values_in({**site.inputs, **referred_to})
+    known = build.request.profile.secret_values(build.variables, "run_env")
     for name, value in site.run_env.items():
         if is_secret(name, value) or any(secret in value for secret in known):
             yield f"run_env.{name} looks like a secret"

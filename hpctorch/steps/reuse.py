@@ -14,7 +14,6 @@ from typing import Any
 from hpctorch.data import table
 from hpctorch.host import elf, files
 from hpctorch.host.store import Damaged, Entry, Store
-from hpctorch.plan.build import PackagePlan
 from hpctorch.plan.identity import KeyInputs, differences, own_folders
 from hpctorch.site.lookup import xdg_folder
 from hpctorch.site.model import Site
@@ -56,10 +55,6 @@ class Reuse(Step):
     @cached_property
     def stores(self) -> list[Store]:
         return stores_of(self.build.site, self.build.caller)
-
-    @property
-    def planned(self) -> PackagePlan:
-        return self.build.plan.packages[self.package]
 
     @property
     def entries(self) -> list[Entry]:

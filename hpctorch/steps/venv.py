@@ -26,7 +26,8 @@ def create(build: Path, folder: Path) -> str:
         raise UsageError(f"{folder} is already there; choose a new folder")
     if any(character.isspace() or character in "\"'$`\\:" for character in str(folder)):
         raise UsageError(f"{str(folder)!r} holds a space, a quote or the like, which pip's settings cannot take")
-    if damage := standing.damage(build, manifest):
+    concerns = standing.concerns(build, manifest)
+    if damage := next((each.summary for each in concerns if each.name == standing.DAMAGED), ""):
         raise BuildError(f"build {manifest.id} is damaged: {damage}; its `hpctorch build` command repairs it")
     python = f"{manifest.prefix}/bin/python"
     Executor(shell.scrubbed(os.environ)).output(
@@ -40,5 +41,5 @@ def create(build: Path, folder: Path) -> str:
     activate = folder / "bin/activate"
     first = f". {quote(str(build / 'activate.sh'))} || return\n"
     files.write_text(activate, f"# The build that this environment stands on.\n{first}\n{activate.read_text()}")
-    notes = map(str, standing.concerns(build, manifest))
+    notes = map(str, concerns)
     return "\n".join([*notes, f"made {folder} on build {manifest.id}", f"use it with: . {quote(str(activate))}"])

@@ -64,14 +64,13 @@ class Verify(Step):
 
     def _failure(self, failed: list[Finding], earlier: Manifest | None) -> Exception:
         build, plan = self.build, self.build.plan
-        if earlier and not build.site.conda.in_place:
-            earlier.after_failing(failed[0]).write(plan.folder)
-        if build.workspace.named_current == plan.id and not build.site.conda.in_place:
-            consequence = "and `current` names it"
-        elif build.site.conda.in_place:
+        if build.site.conda.in_place:
             consequence = f"so it was not installed into {plan.prefix}, and `current` has not moved"
         else:
-            consequence = "so `current` has not moved"
+            is_current = build.workspace.named_current == plan.id
+            consequence = "and `current` names it" if is_current else "so `current` has not moved"
+            if earlier:
+                earlier.after_failing(failed[0]).write(plan.folder)
         # A fault with a fix needs no search through the log.
         kind, problem = (Diagnosed, "loads the wrong libraries") if failed[0].fix else (CommandFailed, "does not work")
         return kind("\n".join([f"the build {problem}, {consequence}", *map(str, failed)]))
