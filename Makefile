@@ -2,7 +2,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO ?= $(HOME)/.cache/hpctorch-demo
 
-.PHONY: setup quick test real lint sbatch docs bench demo
+.PHONY: setup quick test real frameworks lint sbatch docs bench demo
 
 setup: $(VENV)/installed
 
@@ -13,13 +13,16 @@ $(VENV)/installed: setup.cfg
 	touch $@
 
 quick: setup
-	$(BIN)/pytest --numprocesses=2 --ignore=tests/builds --ignore=tests/real
+	$(BIN)/pytest --numprocesses=2 --ignore=tests/builds --ignore=tests/real --ignore=tests/frameworks
 
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --ignore=tests/real
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --ignore=tests/real --ignore=tests/frameworks
 
 real: setup
 	$(BIN)/pytest tests/real
+
+frameworks: setup
+	$(BIN)/pytest tests/frameworks
 
 lint: setup
 	$(BIN)/ruff check .

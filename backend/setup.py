@@ -26,7 +26,7 @@ setup(
         CppExtension(
             "hpctorch_mpi._glue",
             ["glue.cpp"],
-            extra_compile_args=["-O1", "-g0", "-DUSE_DISTRIBUTED", "-fvisibility=hidden"],
+            extra_compile_args=["-O2", "-g0", "-DUSE_DISTRIBUTED", "-fvisibility=hidden"],
             extra_link_args=["-Wl,-rpath,$ORIGIN/../torch/lib"],
         )
     ],

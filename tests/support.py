@@ -393,3 +393,35 @@ def kill_during(user, step, *arguments, **options):
 
 def sets(settings):
     return [word for setting in settings for word in ("--set", setting)]
+
+
+class PrebuiltUser(User):
+    """Someone with a prebuilt build of real PyTorch, in `first`."""
+
+    def activated(self, command, **options):
+        """Run a shell command as a job would, with that build active."""
+        return self.run("dash", "-c", f". {self.first}/activate.sh && {command}", **options)
+
+    def submit(self, command, *options):
+        """Run a command on two nodes through `sbatch --run`, and return the job's output."""
+        script = self.hpctorch("sbatch", "--site", self.site, "--nodes", "2", "--run", command, *options).stdout
+        path = write(self.folder / "job.sbatch", script)
+        job = self.run("sbatch", "--parsable", "--output=job.out", path).stdout.strip()
+        wait_for(lambda: not self.run("squeue", "--noheader", f"--jobs={job}").stdout)
+        return (self.folder / "job.out").read_text()
+
+
+def make_prebuilt_user(folder, slurm):
+    """Build on the official CPU wheel, through Slurm."""
+    # With more ranks than cores, a rank that waits must leave its core to the others.
+    user = PrebuiltUser(folder, OMPI_MCA_mpi_yield_when_idle="1", **slurm)
+    user.site = user.profile(
+        check={},
+        conda={"python": "3.11"},
+        torch={"version": "2.13.0", "prebuilt": True, "env": {"USE_X": 1}},
+        torchvision=False,
+        slurm={"partition": "a100", "time": "3:00:00", "cpus-per-task": 2, "mem": "6G"},
+    )
+    user.said = user.build().text
+    user.first = user.current
+    return user

@@ -134,7 +134,7 @@ def test_a_shipped_profile_leaves_nothing_open_and_slurm_understands_its_script(
         site, Facts(Toolchain("/bin/cc", "/bin/CC", "/bin/g++", "id", gpu_home="/gpu"), allowance=Allowance(8, 2**36))
     )
     assert not [value for each in plan.packages.values() for value in each.variables.values() if set("$<") & set(value)]
-    assert plan.torch.variables[f"USE_{site.gpu.kind.upper()}"] == "1"
+    assert plan.first.variables[f"USE_{site.gpu.kind.upper()}"] == "1"
 
     # This Slurm has other partitions and smaller nodes, but it refuses an option or a value that it cannot parse.
     options = {key: value for key, value in batch.options(site).items() if key not in ("constraint", "qos")}

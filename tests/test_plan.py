@@ -48,9 +48,9 @@ def test_torchvision_goes_with_torch(torch, vision):
 
 
 def test_the_version_comes_from_the_tag_or_the_sources():
-    assert plan("torch.ref=v1.13.1", checkouts=checkout("1.13.0a0")).torch.version == "1.13.1"
+    assert plan("torch.ref=v1.13.1", checkouts=checkout("1.13.0a0")).first.version == "1.13.1"
     fork = plan("torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
-    assert (fork.torch.version, fork.packages["torchvision"].version) == ("1.12.0+git1234567", "0.13.0")
+    assert (fork.first.version, fork.packages["torchvision"].version) == ("1.12.0+git1234567", "0.13.0")
     with pytest.raises(UsageError, match=r"is 1.13.1, but these sources are torch 1.12"):
         plan("torch.version=1.13.1", "torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
     with pytest.raises(UsageError, match="too old"):
@@ -70,8 +70,8 @@ def test_packages_follow_the_release_and_the_checkout():
 def test_the_defaults_follow_the_cpu():
     site = load("local", [], {}).site({}, {})
     x86, arm = (make_plan(replace(site, cpu=cpu), Facts(TOOLCHAIN)) for cpu in ("x86_64", "aarch64"))
-    assert (x86.torch.variables["BLAS"], "mold" in x86.install.tools) == ("MKL", True)
-    assert (arm.torch.variables["BLAS"], arm.torch.variables["USE_MKLDNN"]) == ("OpenBLAS", "1")
+    assert (x86.first.variables["BLAS"], "mold" in x86.install.tools) == ("MKL", True)
+    assert (arm.first.variables["BLAS"], arm.first.variables["USE_MKLDNN"]) == ("OpenBLAS", "1")
     assert "mold" not in arm.install.tools
 
 
@@ -87,7 +87,7 @@ def test_triton_comes_with_a_gpu_build_unless_the_profile_has_its_own():
 
 
 def test_rocm_keeps_its_attention_kernels_and_compiles_hip_through_ccache():
-    made, without = (plan("rocm.arch=gfx90a", has_aotriton=has).torch for has in (True, False))
+    made, without = (plan("rocm.arch=gfx90a", has_aotriton=has).first for has in (True, False))
     assert (made.variables["USE_FLASH_ATTENTION"], without.variables["USE_FLASH_ATTENTION"]) == ("1", "0")
     assert made.variables["AOTRITON_INSTALLED_PREFIX"].endswith("/aotriton")
     assert made.variables["CMAKE_HIP_COMPILER_LAUNCHER"].endswith("/ccache")
@@ -117,7 +117,7 @@ def test_an_account_with_a_hyphen_leaves_no_variable_in_a_path():
 
 def test_a_cpu_build_turns_every_gpu_feature_off():
     made = plan()
-    assert {made.torch.variables[f"USE_{name}"] for name in ("CUDA", "ROCM", "XPU", "CUDNN", "NCCL", "MAGMA")} == {"0"}
+    assert {made.first.variables[f"USE_{name}"] for name in ("CUDA", "ROCM", "XPU", "CUDNN", "NCCL", "MAGMA")} == {"0"}
     assert made.packages["torchvision"].variables["FORCE_CUDA"] == "0"
 
 
@@ -132,10 +132,10 @@ def test_cuda_variables():
         "TORCH_CUDA_ARCH_LIST": "8.0;9.0",
         "CUDAHOSTCXX": "/gcc/bin/g++",
         "CMAKE_PREFIX_PATH": f"{made.folder.parent.parent}/tools:{made.environment.prefix}:/a:/b",
-    }.items() <= made.torch.variables.items()
+    }.items() <= made.first.variables.items()
     assert made.packages["torchvision"].variables["FORCE_CUDA"] == "1"
-    assert plan(*CUDA).torch.variables["USE_SYSTEM_NCCL"] == "0"
-    assert plan(*CUDA, "cuda.nccl=false").torch.variables["USE_NCCL"] == "0"
+    assert plan(*CUDA).first.variables["USE_SYSTEM_NCCL"] == "0"
+    assert plan(*CUDA, "cuda.nccl=false").first.variables["USE_NCCL"] == "0"
 
 
 @pytest.mark.parametrize(("torch", "audio"), [("2.0.1", "v2.0.2"), ("2.10.0", "v2.10.0"), ("2.13.0", "v2.11.0")])
@@ -157,7 +157,7 @@ def test_a_job_that_continues_another_has_its_options_and_starts_after_it():
 
 
 def test_rocm_is_hipified_first():
-    made = plan("rocm.arch=gfx90a", "rocm.home=/rocm").torch
+    made = plan("rocm.arch=gfx90a", "rocm.home=/rocm").first
     assert made.configure[0].argv[-1] == "tools/amd_build/build_amd.py"
     assert [made.variables[name] for name in ("USE_ROCM", "USE_CUDA", "PYTORCH_ROCM_ARCH")] == ["1", "0", "gfx90a"]
 
@@ -165,11 +165,11 @@ def test_rocm_is_hipified_first():
 def test_fingerprints_hold_what_shapes_the_wheel_and_nothing_else():
     usual = plan()
     assert plan("slurm.time=5", "paths.tmp=/x", "torch.env.MAX_JOBS=3", allowance=Allowance(9, GB)).id == usual.id
-    assert plan("torch.env.USE_KINETO=0").torch.fingerprint != usual.torch.fingerprint
-    assert plan(toolchain=replace(TOOLCHAIN, programs={"c++": "other"})).torch.fingerprint != usual.torch.fingerprint
+    assert plan("torch.env.USE_KINETO=0").first.fingerprint != usual.first.fingerprint
+    assert plan(toolchain=replace(TOOLCHAIN, programs={"c++": "other"})).first.fingerprint != usual.first.fingerprint
     for setting in ("run_env.A=1", "torchvision.env.A=1"):
         assert plan(setting).id != usual.id
-        assert plan(setting).torch.fingerprint == usual.torch.fingerprint
+        assert plan(setting).first.fingerprint == usual.first.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_fingerprints_hold_what_shapes_the_wheel_and_nothing_else():
     ],
 )
 def test_the_job_count_fits_cpus_and_memory(settings, cpus, gigabytes, jobs):
-    variables = plan(*settings, allowance=Allowance(cpus, gigabytes * GB)).torch.variables
+    variables = plan(*settings, allowance=Allowance(cpus, gigabytes * GB)).first.variables
     assert variables["MAX_JOBS"] == variables["CMAKE_BUILD_PARALLEL_LEVEL"] == jobs
 
 
@@ -220,7 +220,7 @@ def test_a_dropped_or_displaced_feature_is_a_fault(tmp_path, macros, cache, wron
     cache = {"NCCL_LIBRARIES": "/nccl/lib/libnccl.so", **cache}
     write(tmp_path / configured.MACROS, "".join(f'  {{"{key}", "{value}"}}, \\\n' for key, value in macros.items()))
     write(tmp_path / "CMakeCache.txt", "".join(f"{key}:FILEPATH={value}\n" for key, value in cache.items() if value))
-    asked = plan(*CUDA, "cuda.nccl=/nccl", "cuda.cudnn=/cudnn").torch.variables
+    asked = plan(*CUDA, "cuda.nccl=/nccl", "cuda.cudnn=/cudnn").first.variables
     assert [finding.name for finding in faults(list(configured.compare(tmp_path, asked, "")))] == wrong
 
 

@@ -12,6 +12,7 @@ from hpctorch.plan import batch, routes
 from hpctorch.plan.facts import Toolchain
 from hpctorch.plan.variants import Target, Unserved, choose, is_ideal, variant_of
 from hpctorch.site.load import load
+from hpctorch.site.mpi_backend import UPSTREAM_FILE
 
 SITE = Target("2.10.0", "3.12", "x86_64", "2.34")
 CUDA = {"gpu": "cuda", "arch": ["8.0"]}
@@ -79,7 +80,7 @@ def test_a_cpu_site_takes_a_cuda_wheel_only_when_it_must_and_a_gpu_site_never_ta
         ("torch.source=https://example.org/fork.git", "torch.source names your own"),
         ("torch.ref=my-branch", "torch.ref names your own"),
         ("torchvision.patches=fix.patch", "torchvision.patches"),
-        ("torch.patches=fix.patch", "changes torch/nn/init.py"),
+        ("torch.patches=fix.patch", "torch.patches cannot be applied to a finished wheel"),
     ],
 )
 def test_nobody_gets_the_official_wheel_in_place_of_their_own_code(user, setting, reason):
@@ -132,12 +133,10 @@ def test_the_sites_nccl_is_linked_in_only_if_it_suits_the_wheel(tmp_path, minor,
     assert bool(used) == own.is_symlink() == said.startswith("using")
 
 
-def test_a_dry_run_refuses_a_patch_to_another_file_and_names_a_missing_mpi_source(user):
-    patch = write(user.folder / "a.patch", "--- a/setup.py\n+++ b/setup.py\n@@ -1 +1 @@\n-a\n+b\n")
-    command = ["build", "--site", "local", "--prebuilt", "--dry-run", "--set"]
-    assert "changes setup.py" in user.hpctorch(*command, f"torch.patches={patch}", code=2).stderr
-    assert "torch.mpi_source: there is no folder" in user.hpctorch(*command, "torch.mpi_source=/none", code=2).stderr
-    assert "from $SOURCES/torch" in user.hpctorch(*command, "torch.mpi_source=$SOURCES/torch").stdout
+def test_a_dry_run_refuses_a_patch_even_to_upstreams_backend(user):
+    patch = write(user.folder / "a.patch", f"--- a/{UPSTREAM_FILE}\n+++ b/{UPSTREAM_FILE}\n@@ -1 +1 @@\n-a\n+b\n")
+    command = ["build", "--site", "local", "--prebuilt", "--dry-run", "--set", f"torch.patches={patch}"]
+    assert "torch.patches cannot be applied to a finished wheel" in user.hpctorch(*command, code=2).stderr
 
 
 @pytest.mark.parametrize("python", ["py3-none", "cp310-abi3"])  # torchvision 0.29.2 has the first
@@ -155,7 +154,7 @@ def test_a_fork_with_its_own_cure_is_left_alone(tmp_path):
     def needed(python, backend):
         write(tmp_path / "torch/distributed/distributed_c10d.py", python)
         write(tmp_path / "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp", backend)
-        return list(cures.needed(tmp_path, tmp_path))
+        return list(cures.needed(tmp_path))
 
     assert needed(helper + early + mpi, faulty) == ["subgroup-hang"]
     assert needed(mpi + helper + early, faulty) == ["subgroup-hang"]  # as from 2.14

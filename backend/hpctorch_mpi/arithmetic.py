@@ -90,7 +90,7 @@ class Floats(Arithmetic):
 
 
 class FloatOrder(Arithmetic):
-    """The minimum or maximum of real numbers, as integers that sort in the same way. A NaN wins, as it does in torch."""
+    """The minimum or maximum of real numbers, as integers that sort in the same way. A NaN wins, as in torch."""
 
     def __init__(self, name: str, real: torch.dtype) -> None:
         super().__init__(name, SIGNED_INTEGERS[real.itemsize])

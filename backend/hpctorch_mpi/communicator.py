@@ -58,6 +58,8 @@ class Communicator:
         self._timeout = 0.0
         self._is_blocking = False
         self._blocked_since: float | None = None
+        # MPI has only the addresses of these, and must find them alive even after a timeout.
+        self._collective: Collective | None = None
         self._buffers: list[object] = []
 
     def begin(self, collective: Collective, timeout: float) -> None:
@@ -68,7 +70,9 @@ class Communicator:
         self._description = collective.description
         self._hash = zlib.crc32(collective.description.encode())
         self._timeout = timeout
-        collective.wait_for_inputs()
+        self._collective = collective
+        if collective.is_on_gpu:
+            collective.wait_for_inputs()
         values = collective.list_values()
         flags = (self._hash, 0, collective.is_large, collective.has_gpu_buffers)
         HANDSHAKE.pack_into(self._handshake, 0, *flags, *values, *ZEROS[len(values) :])
@@ -80,7 +84,8 @@ class Communicator:
 
     def complete(self, collective: Collective) -> None:
         """Wait for the handshake, check it, and run the collective."""
-        self._wait(self._request)
+        if self._request:
+            self._wait(self._request)
         totals = HANDSHAKE.unpack(self._handshake)
         if totals[LEAVING]:
             self.fail("cannot complete, because another rank has left the job or destroyed the group.")
@@ -92,6 +97,7 @@ class Communicator:
             # A rank that timed out has still sent its part of the handshake, and would never join a blocking call.
             self._wait(self.comm.Ibarrier())
         collective.run(self, totals[FIRST_VALUE:])
+        self._collective = None
 
     def note_failure(self, error: BaseException) -> None:
         """Refuse all later collectives, and keep the buffers that MPI may still be using."""
@@ -111,7 +117,7 @@ class Communicator:
         return f"MPI {self._description} in {self.name} timed out while its data was moving"
 
     def say_farewell(self) -> MPI.Request:
-        """Start a last handshake. It meets the farewells of the other ranks, or fails a collective that they wait in."""
+        """Start a last handshake. It meets the other ranks' farewells, or fails a collective that they wait in."""
         HANDSHAKE.pack_into(self._handshake, 0, 0, 1, 0, 0, *ZEROS)
         return self.comm.Iallreduce(MPI.IN_PLACE, self._handshake_message)
 
@@ -158,8 +164,7 @@ class Communicator:
         return numbers[0]
 
     def _wait(self, request: MPI.Request) -> None:
-        # A request that has ended is false.
-        if request and not self.world.progress.wait_until(request.Test, self._timeout):
+        if not self.world.progress.wait_until(request.Test, self._timeout):
             self._buffers.append(request)
             self.fail(f"{describe_timeout(self._timeout)} Another rank is stuck, is slow, or has skipped this call.")
 

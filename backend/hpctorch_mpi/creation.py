@@ -73,7 +73,7 @@ def make_group(ranks: Sequence[int], name: str, timeout: timedelta) -> Group:
 
 
 def prepare_default_group(arguments: dict[str, Any], rank: int | None) -> None:
-    """Number the ranks, and complete the arguments of `init_process_group` for a backend such as "cpu:mpi,cuda:nccl"."""
+    """Number the ranks, and complete the arguments of `init_process_group` for a backend like "cpu:mpi,cuda:nccl"."""
     timeout = arguments.get("timeout") or dist.constants.default_pg_timeout
     number_ranks(rank, timeout)
     is_only_mpi = str(arguments["backend"]).lower() == "mpi"

@@ -7,7 +7,6 @@ for matching and order apply. It gives the payload's size and type, which the re
 from __future__ import annotations
 
 import struct
-import time
 from collections.abc import Sequence
 
 import torch

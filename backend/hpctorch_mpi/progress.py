@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import os
 import threading
 import time
 from typing import Callable, Protocol
@@ -34,6 +33,8 @@ class Progress:
         self.has_tasks = threading.Event()
         self._tasks: dict[Task, None] = {}
         self._ended: collections.deque[Task] = collections.deque()
+        self._sleepers: set[int] = set()
+        self._is_stopped = False
         # Without MPI_THREAD_MULTIPLE, a thread holds the lock for as long as it is in the backend and not asleep.
         self.turn: contextlib.AbstractContextManager[object] = self.lock
         if is_threaded:
@@ -80,18 +81,39 @@ class Progress:
         if is_done():
             return True
         start = time.monotonic()
-        while not is_done():
-            waited = time.monotonic() - start
-            if waited > timeout:
-                return False
-            if waited < SPIN_SECONDS:
-                os.sched_yield()
-            else:
+        spin = min(timeout, SPIN_SECONDS)
+        while time.monotonic() - start < spin:
+            if is_done():
+                return True
+        if timeout <= SPIN_SECONDS:
+            return False
+        self._sleepers.add(threading.get_ident())
+        try:
+            while not is_done():
+                waited = time.monotonic() - start
+                if waited > timeout:
+                    return False
                 self.advance()
                 self._sleep(min(waited * SLEEP_FRACTION, LONGEST_SLEEP_SECONDS))
+        finally:
+            self._sleepers.discard(threading.get_ident())
         return True
+
+    def stop(self) -> None:
+        """Put the daemon threads that still wait to sleep for ever, before MPI and Python end.
+
+        A thread that wakes inside one of torch's calls while Python exits aborts the process.
+        """
+        self.lock.acquire()
+        self._is_stopped = True
+        deadline = time.monotonic() + 1
+        while self._sleepers and time.monotonic() < deadline:
+            self.lock.wait(LONGEST_SLEEP_SECONDS)
 
     def _sleep(self, seconds: float) -> None:
         """Sleep, and let other threads use MPI meanwhile."""
         with self.lock:
             self.lock.wait(seconds)
+            while self._is_stopped:
+                self._sleepers.discard(threading.get_ident())
+                self.lock.wait()

@@ -11,8 +11,9 @@ from mpi4py import MPI
 from torch import Tensor
 
 from hpctorch_mpi import sums
-from hpctorch_mpi.arithmetic import OP_NAMES, ReduceOp, choose_arithmetic
+from hpctorch_mpi.arithmetic import MPI_TYPES, OP_NAMES, ReduceOp, choose_arithmetic
 from hpctorch_mpi.collective import (
+    SMALL_BYTES,
     Coalesced,
     Collective,
     TensorCollective,
@@ -26,6 +27,7 @@ from hpctorch_mpi.collective import (
 )
 from hpctorch_mpi.communicator import MOST_VALUES, Communicator
 from hpctorch_mpi.sparse import SparseAllReduce
+from hpctorch_mpi.staging import get_memory
 
 SUM = OP_NAMES.index("SUM")
 AVG = OP_NAMES.index("AVG")
@@ -36,12 +38,19 @@ def plan_all_reduce(communicator: Communicator, tensors: Sequence[Tensor], op: R
     """Choose the all_reduce for one tensor, or for the several tensors of a coalesced call."""
     if len(tensors) == 1:
         tensor = tensors[0]
+        op_number = op[0]
+        is_dense = tensor.layout is torch.strided
+        if is_dense and op_number in (SUM, AVG) and tensor.dtype in ARRAY_TYPECODES:
+            is_direct = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+            is_scalar = tensor.numel() <= MOST_VALUES
+            if is_scalar and is_direct:
+                return ScalarSum(tensor, op_number)
+            if is_scalar:
+                return StagedScalarSum(communicator, tensor, op_number)
+            if is_direct and op_number == SUM:
+                return DirectSum(tensor)
         if tensor.is_sparse:
             return SparseAllReduce(communicator, tensor, op)
-        if op[0] in (SUM, AVG) and tensor.dtype in ARRAY_TYPECODES and tensor.numel() <= MOST_VALUES:
-            if tensor.is_cpu and tensor.layout == torch.strided and tensor.is_contiguous() and not tensor.is_neg():
-                return ScalarSum(tensor, op[0])
-            return StagedScalarSum(communicator, tensor, op[0])
     if len({tensor.dtype for tensor in tensors}) == 1:
         return AllReduce(communicator, tensors, op)
     return Coalesced([AllReduce(communicator, [tensor], op) for tensor in tensors])
@@ -67,10 +76,10 @@ def plan_reduce_scatter_tensor(
     return Coalesced(parts)
 
 
-@functools.cache
-def describe_scalar_sum(count: int, dtype: torch.dtype, op_number: int) -> str:
-    """Describe a scalar sum. Formatting the text for every call would cost a tenth of the call's time."""
-    return f"all_reduce of {describe_values([count], dtype)} with {OP_NAMES[op_number]}"
+@functools.lru_cache(maxsize=1024)
+def describe_all_reduce(counts: tuple[int, ...], dtype: torch.dtype, op_number: int) -> str:
+    """Describe an all_reduce. Formatting the text for every call would cost a tenth of a scalar sum's time."""
+    return f"all_reduce of {describe_values(counts, dtype)} with {OP_NAMES[op_number]}"
 
 
 def finish_scalar_sum(totals: Sequence[float], count: int, op_number: int, size: int) -> Sequence[float]:
@@ -84,17 +93,19 @@ class ScalarSum(Collective):
     """The sum or average of a few floats, such as a loss. They travel in the handshake, so one MPI call does it all."""
 
     def __init__(self, tensor: Tensor, op_number: int) -> None:
-        self.description = describe_scalar_sum(tensor.numel(), tensor.dtype, op_number)
+        dtype = tensor.dtype
+        self._count = tensor.numel()
+        self.description = describe_all_reduce((self._count,), dtype, op_number)
         self._tensor = tensor
         self._op_number = op_number
-        self._typecode = ARRAY_TYPECODES[tensor.dtype]
+        self._typecode = ARRAY_TYPECODES[dtype]
         self._memory = MPI.memory.fromaddress(tensor.data_ptr(), tensor.nbytes)
 
     def list_values(self) -> Sequence[float]:
         return array.array(self._typecode, self._memory.tobytes())
 
     def run(self, communicator: Communicator, totals: Sequence[float]) -> None:
-        results = finish_scalar_sum(totals, self._tensor.numel(), self._op_number, communicator.size)
+        results = finish_scalar_sum(totals, self._count, self._op_number, communicator.size)
         self._memory[:] = array.array(self._typecode, results)
 
 
@@ -102,7 +113,7 @@ class StagedScalarSum(TensorCollective):
     """A scalar sum whose tensor is on a GPU or has gaps. Other ranks see no difference."""
 
     def __init__(self, communicator: Communicator, tensor: Tensor, op_number: int) -> None:
-        super().__init__(communicator, describe_scalar_sum(tensor.numel(), tensor.dtype, op_number), [tensor])
+        super().__init__(communicator, describe_all_reduce((tensor.numel(),), tensor.dtype, op_number), [tensor])
         self.is_large = False
         self._tensor = tensor
         self._op_number = op_number
@@ -117,13 +128,30 @@ class StagedScalarSum(TensorCollective):
         self.staging.write([self._tensor]).copy_(torch.tensor(results, dtype=torch.float64, device="cpu"))
 
 
+class DirectSum(Collective):
+    """The sum of a contiguous float tensor on the CPU, such as a bucket of DDP.
+
+    It makes the same MPI calls as AllReduce, but calls no operator of torch, which saves a fifth of the time at 1 MB.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.description = describe_all_reduce((tensor.numel(),), tensor.dtype, SUM)
+        self.is_large = tensor.nbytes > SMALL_BYTES
+        self._tensor = tensor
+
+    def run(self, communicator: Communicator, totals: Sequence[float]) -> None:
+        memory = get_memory(self._tensor)
+        datatype = MPI_TYPES[self._tensor.dtype]
+        for piece in sums.cut_into_pieces(communicator, len(memory), bytes_per_element=1):
+            communicator.call("Allreduce", MPI.IN_PLACE, (memory[piece], datatype), MPI.SUM)
+
+
 class AllReduce(TensorCollective):
     """The all_reduce of dense tensors of one type."""
 
     def __init__(self, communicator: Communicator, tensors: Sequence[Tensor], op: ReduceOp) -> None:
         dtype = tensors[0].dtype
-        description = f"all_reduce of {describe_values(count_values(tensors), dtype)} with {OP_NAMES[op[0]]}"
-        super().__init__(communicator, description, tensors)
+        super().__init__(communicator, describe_all_reduce(tuple(count_values(tensors)), dtype, op[0]), tensors)
         self._tensors = tensors
         self._arithmetic = choose_arithmetic(dtype, op, communicator.size)
 

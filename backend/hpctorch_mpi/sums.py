@@ -15,14 +15,14 @@ from hpctorch_mpi.communicator import Communicator
 
 # A large buffer is reduced in pieces. Each stays in the CPU's cache, needs no large temporary buffer in MPI, and has a
 # count that fits an int. A piece grows with the number of ranks, so that the messages it is cut into stay large.
-PIECE_BYTES_PER_RANK = 512 * 1024
+PIECE_BYTES_PER_RANK = 768 * 1024
 LARGEST_PIECE_BYTES = 64 * 1024 * 1024
 # Up to this many ranks may each send to every other. That lets half types cross the network at their own width.
 MOST_RANKS_FOR_EXCHANGE = 16
 
 
 def cut_into_pieces(communicator: Communicator, count: int, bytes_per_element: int) -> Iterator[slice]:
-    """Cut a range of elements into pieces of about equal length. Every rank cuts in the same places."""
+    """Cut a range of elements into pieces. Every rank cuts in the same places."""
     piece_bytes = min(PIECE_BYTES_PER_RANK * communicator.size, LARGEST_PIECE_BYTES)
     if communicator.has_gpu_buffers:
         piece_bytes = LARGEST_PIECE_BYTES

@@ -100,8 +100,7 @@ class World:
         self.progress.has_tasks.set()
         if self._monitor.is_alive():
             self._monitor.join()
-        # The lock is never released. That stops any daemon thread that is still in a recv before it calls MPI again.
-        self.progress.lock.acquire()
+        self.progress.stop()
 
     def finalize(self) -> None:
         """Finalise MPI, unless mpi4py or the user's program is responsible for that."""

@@ -7,14 +7,11 @@ from dataclasses import replace
 
 from hpctorch import secrets
 from hpctorch.commands.forecast import forecast
-from hpctorch.errors import UsageError
-from hpctorch.host.executor import Executor
-from hpctorch.host.git import Git
-from hpctorch.host.origins import objection_to_prebuilt
 from hpctorch.jobs.submit import will_submit
 from hpctorch.plan import batch, pip, routes, versions
 from hpctorch.plan.planner import Command, PackagePlan, dry_plan
 from hpctorch.secrets import redact
+from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site
 from hpctorch.workspace.request import Request
 
@@ -24,8 +21,6 @@ def describe(request: Request, *, here: bool) -> str:
     profile = request.profile
     site = profile.site(os.environ)
     plan = dry_plan(site)
-    if site.torch.prebuilt and (objection := objection_to_prebuilt(site.torch, Git(Executor()))):
-        raise UsageError(objection)
     missing = profile.missing_inputs()
     if site.conda.env:
         layout = f"{site.conda.env}, in place" if site.conda.in_place else f"a clone of {site.conda.env}"
@@ -38,7 +33,7 @@ def describe(request: Request, *, here: bool) -> str:
         "Proxy": [site.proxy] if site.proxy else [],
         "Modules": _modules(site),
         "Container": [f"{site.container.runtime}: {site.container.image}"] if site.container else [],
-        "MPI": [f"unpacked from {site.mpi.tarball}"] if site.mpi.tarball else [],
+        "MPI": _mpi(site),
         "Setup": secrets.hide_shell(site.setup),
         "Environment": [
             f"{layout}, with packages from {', '.join(site.conda.channels)}",
@@ -62,6 +57,12 @@ def describe(request: Request, *, here: bool) -> str:
     return secrets.hide_values(redact(text), profile.secret_values(os.environ))
 
 
+def _mpi(site: Site) -> Iterator[str]:
+    yield f"backend: {mpi_backend.choose_backend(site.torch, site.mpi.backend)}"
+    if site.mpi.tarball:
+        yield f"unpacked from {site.mpi.tarball}"
+
+
 def _modules(site: Site) -> Iterator[str]:
     if site.modules:
         yield from filter(None, [site.modules.purge_command])
@@ -83,10 +84,8 @@ def _official(site: Site) -> Iterator[str]:
 
 def _package(package: PackagePlan, prefix: str) -> Iterator[str]:
     source = package.source
-    origin = (
-        f"from {source.location or 'upstream'}" if source.kind == "prebuilt" else f"{source.kind} {source.location}"
-    )
-    yield origin + (f" at {source.ref}" if source.ref else "")
+    if source.kind != "backend":
+        yield f"{source.kind} {source.location}" + (f" at {source.ref}" if source.ref else "")
     yield from (f"patch {patch}" for patch in package.patches)
     yield f"built with {package.front_end} in {package.tree}"
     yield from (f"  {name}={value}" for name, value in sorted(secrets.hide(package.variables).items()))

@@ -6,6 +6,7 @@ from typing import Any
 
 from hpctorch.errors import BuildError
 from hpctorch.host import files, slurm
+from hpctorch.site import mpi_backend
 from hpctorch.workspace import standing
 from hpctorch.workspace.runs import FAILED, INTERRUPTED, SUCCEEDED, RunRecord
 from hpctorch.workspace.state import Workspace
@@ -41,7 +42,8 @@ def _of_build(workspace: Workspace, build_id: str) -> dict[str, Any]:
         "date": manifest.verified,
         "route": "prebuilt" if manifest.official else "editable" if build_id.startswith("editable") else "source",
         "torch": manifest.expectations.version,
-        "extras": [name for name in manifest.packages if name not in ("torch", "torchvision")],
+        "extras": [name for name in manifest.packages if name not in ("torch", "torchvision", mpi_backend.PACKAGE)],
+        "mpi_backend": manifest.mpi_backend or mpi_backend.UPSTREAM,
         "options": files.text_of(record).removeprefix("hpctorch build ") if os.access(record, os.R_OK) else "",
         "lacks": manifest.lacks,
     }

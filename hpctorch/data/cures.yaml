@@ -1,7 +1,7 @@
-# Faults in PyTorch's own sources that hpctorch cures, for both routes. The manifest names the cures that were applied.
+# Faults in PyTorch's own sources that hpctorch cures in a source build. The manifest names the cures that were applied.
 # A cure's name is part of the wheel's identity, so give a changed cure a new name.
 #
-# A cure applies if every text under `replace` is in `file`, and the pattern `unless` is not found in `witness`.
+# A cure applies if every text under `replace` is in `file`, and the pattern `unless`, if any, is not found in `witness`.
 # So it leaves alone a release that does not have the fault, and a fork that has its own cure.
 - name: subgroup-hang
   # Ranks outside a new group return early in Python, while its members wait for the whole world in C++.
@@ -14,6 +14,79 @@
   replace:
     "      MPI_Barrier(MPI_COMM_WORLD);\n": ""
     "MPI_Comm_create(MPI_COMM_WORLD, ranksGroup, ": "MPI_Comm_create_group(MPI_COMM_WORLD, ranksGroup, 32001, "
+- name: mpi-foreign-world
+  # Under torchrun every process is an MPI world of one, and each trains a model of its own.
+  source: docs/backend.md
+  file: torch/csrc/distributed/c10d/ProcessGroupMPI.cpp
+  replace:
+    "  MPI_Comm groupComm = MPI_COMM_WORLD;\n": |2
+        MPI_Comm groupComm = MPI_COMM_WORLD;
+        int mpiSize = 0;
+        MPI_CHECK(MPI_Comm_size(MPI_COMM_WORLD, &mpiSize));
+        const char* jobSize = std::getenv("WORLD_SIZE");
+        TORCH_CHECK(
+            !jobSize || !*jobSize || std::atoi(jobSize) == mpiSize,
+            "The MPI backend cannot be used here: the job's world size is ", jobSize, ", but MPI's is ", mpiSize,
+            ". Start one task for each rank with srun or mpirun, or use the gloo or nccl backend under torchrun.");
+- name: mpi-isend-lifetime
+  # The handle of an isend does not keep its tensor, so a temporary is freed while MPI still reads it.
+  source: docs/backend.md
+  file: torch/csrc/distributed/c10d/ProcessGroupMPI.cpp
+  replace:
+    "      std::vector<at::Tensor>(),\n      \"mpi:send\",": "      tensors,\n      \"mpi:send\","
+- name: mpi-large-count
+  # MPI's counts are of type int, and a larger one is cut off without a word.
+  source: docs/backend.md
+  file: torch/csrc/distributed/c10d/ProcessGroupMPI.cpp
+  replace:
+    "void checkSingleTensorHelper(const at::Tensor& tensor) {\n": |
+      void checkSingleTensorHelper(const at::Tensor& tensor) {
+        TORCH_CHECK(
+            tensor.numel() <= 2147483647,
+            "Upstream's MPI backend cannot move a tensor of ", tensor.numel(), " elements. Split it, or use mpi.backend: hpctorch.");
+- name: mpi-own-communicator
+  # The default group's thread uses MPI_COMM_WORLD, where its collectives mix with those of the user's mpi4py.
+  # Two threads may be in MPI only with MPI_THREAD_MULTIPLE. Without that, a collective ends before its call returns.
+  source: docs/backend.md
+  file: torch/csrc/distributed/c10d/ProcessGroupMPI.cpp
+  replace:
+    "nullptr, nullptr, MPI_THREAD_SERIALIZED, &mpiThreadSupport_": "nullptr, nullptr, MPI_THREAD_MULTIPLE, &mpiThreadSupport_"
+    "    // If no ranks are specified, assume we're creating the root group\n": |2
+          if (ranks.empty()) {
+            MPI_CHECK(MPI_Comm_dup(MPI_COMM_WORLD, &groupComm));
+          }
+    "  queueProduceCV_.notify_one();\n  return work;\n": |2
+        queueProduceCV_.notify_one();
+        int threadLevel = MPI_THREAD_SINGLE;
+        MPI_CHECK(MPI_Query_thread(&threadLevel));
+        if (threadLevel < MPI_THREAD_MULTIPLE && std::this_thread::get_id() != workerThread_.get_id()) {
+          work->wait();
+        }
+        return work;
+- name: mpi-gpu-stream
+  # MPI knows no streams. So the caller waits for its kernels, and the group's thread for its copies around each call.
+  source: https://github.com/pytorch/pytorch/issues/38642
+  file: torch/csrc/distributed/c10d/ProcessGroupMPI.cpp
+  replace:
+    "c10::DeviceGuard guard(": "WaitingDeviceGuard guard("
+    "// Checking the input tensor's validity\n": |
+      void waitForStream(c10::Device device) {
+        if (device.is_cuda()) {
+          c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
+        }
+      }
+
+      struct WaitingDeviceGuard {
+        explicit WaitingDeviceGuard(c10::Device device) : guard(device) {
+          waitForStream(device);
+        }
+        ~WaitingDeviceGuard() noexcept(false) {
+          waitForStream(guard.current_device());
+        }
+        c10::DeviceGuard guard;
+      };
+
+    "  if (tensor.is_sparse()) {\n": "  waitForStream(tensor.device());\n  if (tensor.is_sparse()) {\n"
 - name: mkl-fft-strides
   # From 2024.1, MKL refuses an input with a stride of 0, which is what the gradient of a sum has.
   source: https://github.com/pytorch/pytorch/issues/154477

@@ -720,8 +720,8 @@ MPI:
   - name: mpi-unsupported-type
     lines: ['indexerror: map::at']
     example: 'IndexError: map::at'
-    cause: The MPI backend was given a dtype or a reduction that it does not support, such as float16, bfloat16, bool or ReduceOp.AVG.
-    fix: Convert the tensor to float32 for the collective, and for AVG use SUM and divide. Or use the NCCL or Gloo backend for that collective.
+    cause: Upstream's MPI backend was given a dtype or a reduction that it does not support, such as float16, bfloat16, bool or ReduceOp.AVG.
+    fix: Build with `--set mpi.backend=hpctorch` or `--prebuilt`, whose backend has them all. Or convert the tensor to float32 for the collective, and for AVG use SUM and divide.
     source: mpiOp and mpiDatatype in torch/csrc/distributed/c10d/ProcessGroupMPI.cpp
 
 Loading torch:

@@ -483,6 +483,25 @@ Collectives:
     cause: DistributedDataParallel did not get exactly one gradient for each parameter. The fault is in the model, not in the installation.
     fix: Pass `find_unused_parameters=True`, or freeze the unused parameters. With activation checkpointing, pass `use_reentrant=False`.
     source: torch/csrc/distributed/c10d/reducer.cpp of pytorch/pytorch
+  - name: mpi-foreign-world
+    lines: ['mpi backend cannot be used here: the job.{1,3}s world size is (?P<name>\d+)']
+    example: "RuntimeError: The MPI backend cannot be used here: the job's world size is 2, but MPI's is 1."
+    cause: The job has $name ranks, but MPI does not connect them. Likely, torchrun or torch.multiprocessing started them, or srun's `--mpi` plugin does not suit this MPI.
+    fix: Start one task for each rank without torchrun, as in `srun hpctorch-run python train.py`. Or keep torchrun, and use the Gloo or NCCL backend.
+    source: backend/hpctorch_mpi/launcher.py
+  - name: mpi-ranks-disagree
+    lines: ['mpi .* failed, because the ranks disagree']
+    example: 'torch.distributed.DistBackendError: MPI barrier in the default group failed, because the ranks disagree: rank 0 called barrier, but rank 1 called broadcast of 4 int64 values from rank 0.'
+    cause: The ranks made different calls, or passed tensors of different sizes or types. The message shows the calls.
+    fix: Look for a call that only some ranks reach, such as one under `if rank == 0`, and for a size that depends on a rank's data.
+    source: backend/hpctorch_mpi/communicator.py
+  - name: mpi-rank-left
+    rank: echo
+    lines: ['mpi .* cannot complete, because (?:another|the other) rank has left the job']
+    example: 'torch.distributed.DistBackendError: MPI barrier in the default group cannot complete, because another rank has left the job or destroyed the group.'
+    cause: Another rank ended its program while this one still waited for it. Likely, it called sys.exit, or it had fewer batches.
+    fix: Read the last lines of the other ranks. If they had less data, give every rank the same number of batches, or use DDP's `join`.
+    source: backend/hpctorch_mpi/communicator.py
   - name: backend-and-device
     lines: ['no backend type associated with device type cpu', 'tensors must be cuda and dense']
     example: 'RuntimeError: No backend type associated with device type cpu'
@@ -495,6 +514,7 @@ Collectives:
       - 'watchdog caught collective operation timeout'
       - 'timed out waiting \d+ms for (?:recv|send) operation'
       - 'failed to pass monitoredbarrier'
+      - 'mpi .* timed out (?:after [\d.]+ s|while its data was moving)'
       - 'watchdog got stuck for'
       - 'milliseconds before timing out'
     example: '[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE) ran for 600012 milliseconds before timing out.'

@@ -1,10 +1,6 @@
 # The official wheels, for `--prebuilt`.
 
-# Its entry point group torch.backends, by which the MPI backend is loaded, came with 2.5.
-torch: ">=2.5"
 index: https://download.pytorch.org/whl
-# Followed by a commit and a file's path.
-upstream_files: https://raw.githubusercontent.com/pytorch/pytorch
 
 # The variant of a wheel whose version does not name one, as on PyPI. The last row that matches counts.
 # Sources: RELEASE.md of pytorch/pytorch, and its issues 172663 and 190385.

@@ -3,7 +3,8 @@
 # Part of every wheel's identity and of ccache's keys. Raising it keeps all earlier objects and wheels from being reused.
 generation: 2
 
-# A row applies to a build of a generation below `fixed_in` when all its conditions hold:
+# A row applies to a build when all its conditions hold:
+#   fixed_in: its generation is lower.   names_backend: whether its manifest says which MPI backend it has.
 #   torch: its version.   environment: a pattern for one of its packages.
 #   variables: a pattern for each of these build variables, which count as empty when unset.
 #   recorded: whether its manifest lists the build variables, which those of 0.1.0 do not.
@@ -22,3 +23,8 @@ faults:
     variables: {CCACHE_DISABLE: ""}
     reason: it may have been compiled with precompiled headers, which changed the code of some files
     source: 27 of a sample of 100 objects of PyTorch 2.6.0 differed from the plain ones
+  - names_backend: false
+    reason: >-
+      its MPI backend can give wrong results with no error: under torchrun, after an isend of a temporary tensor, for very
+      large tensors, beside mpi4py, and for GPU tensors whose kernels are still running
+    source: torch/csrc/distributed/c10d/ProcessGroupMPI.cpp of pytorch/pytorch

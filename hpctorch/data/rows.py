@@ -259,10 +259,13 @@ class Variant(Row):
     arch: list[str] = []
 
 
-class Prebuilt(Row):
+class Backend(Row):
     torch: str
+    mpi4py: str
+
+
+class Prebuilt(Row):
     index: str
-    upstream_files: str
     unnamed: list[Variant]
     gpus: list[Variant]
     checks: list[str]
@@ -272,16 +275,17 @@ class Prebuilt(Row):
 class Cure(Row):
     name: str
     source: str
-    witness: str
-    unless: str
     file: str
     replace: dict[str, str]
+    witness: str = ""
+    unless: str = ""
 
 
 class Recall(Row):
-    fixed_in: int
     reason: str
     source: str
+    fixed_in: Optional[int] = None
+    names_backend: Optional[bool] = None
     torch: str = ""
     environment: str = ""
     variables: dict[str, str] = {}

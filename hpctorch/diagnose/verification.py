@@ -18,6 +18,7 @@ from hpctorch.host.executor import Executor
 from hpctorch.host.launching import WRAPPER
 from hpctorch.host.slurm import JobEnvironment
 from hpctorch.plan import ranks
+from hpctorch.site import mpi_backend
 
 PROBE = Path(probes.__file__).with_name("verify.py")
 TIME_LIMIT = 600
@@ -40,6 +41,7 @@ class Expectations:
     gpu: str = ""  # cuda or rocm
     nccl: bool = False
     gpu_aware: bool = False
+    backend: str = ""  # hpctorch or upstream
     subgroup: bool = False
     launcher: str = "mpirun"
     srun_plugin: str = ""  # with which srun starts this MPI; empty if none does, or none could be tried
@@ -67,7 +69,13 @@ class Verifier:
         """Up to the first fault."""
         findings = self.alone()
         if not faults(findings):
-            wanted = {"subgroup": self.expected.subgroup, "gpu-mpi": self.expected.gpu_aware}
+            is_ours = self.expected.backend == mpi_backend.OURS
+            wanted = {
+                "backend": is_ours,
+                "subgroup": self.expected.subgroup,
+                "gpu-mpi": self.expected.gpu_aware,
+                "gpu-stream": is_ours and bool(self.expected.gpu),
+            }
             checks = ["mpi", *self.expected.on_ranks, *(name for name in wanted if wanted[name]), "nccl"]
             findings += self._probe([*ranks.two_ranks(self.expected.launcher), self.python], checks)
         if self.expected.has_wrapper and not faults(findings):

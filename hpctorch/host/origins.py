@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import MutableMapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.errors import BuildError, Diagnosed, UsageError
 from hpctorch.host import files, sources
 from hpctorch.host.executor import Executor
 from hpctorch.host.git import Git
-from hpctorch.plan.facts import Environment, Official
+from hpctorch.plan.facts import Environment
 from hpctorch.plan.identity import fingerprint
-from hpctorch.plan.routes import SOURCE_BUILD
 from hpctorch.plan.versions import Source
-from hpctorch.site.expand import references
-from hpctorch.site.model import Package
 from hpctorch.site.schema import is_url
 
 
@@ -119,77 +114,24 @@ class Index(Origin):
 
 
 class Backend(Origin):
-    """Upstream's MPI backend for an official wheel, with our binding. The location is `torch.mpi_source`."""
+    """hpctorch's own MPI backend, which is installed with hpctorch."""
 
-    FILE = "torch/csrc/distributed/c10d/ProcessGroupMPI"
+    FOLDER = data.FOLDER.with_name("backend")
     follows_updates = False
 
-    @property
-    def official(self) -> Official:
-        assert self.environment and self.environment.official
-        return self.environment.official
-
-    def _local(self, suffix: str) -> Path:
-        assert self.path
-        return next(filter(Path.exists, [self.path / f"ProcessGroupMPI{suffix}"]), self.path / f"{self.FILE}{suffix}")
-
-    @property
-    def other_release(self) -> str:
-        """Its name, if the folder is not of the wheel's release. The file then needs its own header."""
-        if not self.path or self.git.head(self.path) == self.official.commit:
-            return ""
-        stated = files.text_of(self.path / "version.txt").strip().removesuffix("a0")
-        if stated:
-            return "" if stated == self.official.version.partition("+")[0] else f"torch {stated}"
-        return "an unknown release" if self._local(".hpp").exists() else ""
-
-    def _upstream_files(self) -> dict[str, Path]:
-        if self.path:
-            found = {self.FILE + each: self._local(each) for each in (".cpp", ".hpp")[: 2 if self.other_release else 1]}
-            for missing in (path for path in found.values() if not path.is_file()):
-                raise UsageError(f"torch.mpi_source: there is no {missing}")
-            return found
-        return {f"{self.FILE}.cpp": self.cache / "downloads" / fingerprint(self._url)}
-
-    @property
-    def _url(self) -> str:
-        mirror = self.source.location.rstrip("/") or data.prebuilt().upstream_files
-        return f"{mirror}/{self.official.commit}/{self.FILE}.cpp"
-
-    def _own_files(self) -> dict[str, Path]:
-        folder = data.FOLDER / "backend"
-        return {name.removesuffix(".in"): folder / name for name in files.walk(folder) if (folder / name).is_file()}
+    def _list_files(self) -> list[Path]:
+        patterns = ("setup.py", "glue.cpp", "hpctorch_mpi/*.py")
+        return sorted(path.relative_to(self.FOLDER) for pattern in patterns for path in self.FOLDER.glob(pattern))
 
     def state(self) -> object:
-        read = {**self._own_files(), **(self._upstream_files() if self.path else {})}
-        return self.official.wheels["torch"].sha256, {name: files.digest(path) for name, path in read.items()}
-
-    def activity(self) -> object:
-        return self.state()
+        return {str(name): files.digest(self.FOLDER / name) for name in self._list_files()}
 
     def revision(self, state: object, *, update: bool) -> str:
-        if not self.path and not (download := self._upstream_files()[f"{self.FILE}.cpp"]).exists():
-            try:
-                sources.download(self._url, download)
-            except BuildError as error:
-                raise Diagnosed(f"{error}\nName a mirror or a folder that has this file in torch.mpi_source") from None
-        return fingerprint(state, list(map(files.digest, self._upstream_files().values())))
+        return fingerprint(state)
 
     def lay_out(self, revision: str, tree: Path) -> None:
-        for name, path in {**self._own_files(), **self._upstream_files()}.items():
-            files.write_text(tree / name, os.fsdecode(path.read_bytes()))
-
-
-def objection_to_prebuilt(torch: Package, git: Git) -> str:
-    """What only the files can tell. Nobody gets the official wheel in place of their own code."""
-    folder = torch.mpi_source.removeprefix("file://")
-    if folder and not (is_url(folder) or references(folder) or os.path.isdir(folder)):  # a dry run leaves variables
-        return f"torch.mpi_source: there is no folder {folder}"
-    for patch in torch.patches:
-        for name in set(git.files_in(Path(patch))) - {f"{Backend.FILE}.cpp"}:
-            problem = f"{patch} changes {name}, and only ProcessGroupMPI.cpp is compiled"
-            return f"--prebuilt cannot be used, because {problem}.\n{SOURCE_BUILD}"
-    return ""
+        for name in self._list_files():
+            files.write_text(tree / name, (self.FOLDER / name).read_text("utf-8"))
 
 
 KINDS: dict[str, type[Origin]] = {
@@ -197,5 +139,5 @@ KINDS: dict[str, type[Origin]] = {
     "folder": Folder,
     "tarball": Tarball,
     "pip": Index,
-    "prebuilt": Backend,
+    "backend": Backend,
 }

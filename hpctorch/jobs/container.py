@@ -133,8 +133,7 @@ class ContainerRunner:
         site.paths.cache.mkdir(parents=True, exist_ok=True)
         sources = [package.source.removeprefix("file://") for package in site.packages]
         patches = [patch for package in site.packages for patch in package.patches]
-        of_wheels = [str(site.torch.prebuilt), site.torch.mpi_source]
-        named = self._existing([*sources, *patches, site.mpi.tarball, site.conda.env, *of_wheels])
+        named = self._existing([*sources, *patches, site.mpi.tarball, site.conda.env, str(site.torch.prebuilt)])
         stores = stores_of(site, self.caller)
         with contextlib.suppress(OSError):
             for store in stores[-1:]:

@@ -56,7 +56,10 @@ class LocalRunner:
         self.workspace.state.site = self.site.name
         with self.workspace.with_its_umask(), self._temporary_folder() as tmp:
             context = Context(self.request, self.host, self.workspace, run, tmp)
-            context.findings, run.log.reword = findings, context.trees["torch"].in_users_words
+            context.findings, run.log.reword = (
+                findings,
+                context.trees[context.host.site.packages[0].name].in_users_words,
+            )
             return run_on_this_host(context)
 
     @contextlib.contextmanager

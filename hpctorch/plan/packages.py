@@ -44,7 +44,7 @@ def _overridden(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
 
 def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> Packages:
     known = data.packages()
-    names = [package.name for package in site.packages if package not in site.extras]
+    names = [package.name for package in (site.torch, site.torchvision) if package]
     is_forge = any("conda-forge" in channel for channel in site.conda.channels)
     tools = [*known.tools, *filter(None, [cpu_defaults(site).linker if is_forge else ""])]
     tool_names = {name_of(spec) for spec in tools}

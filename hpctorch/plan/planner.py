@@ -46,8 +46,9 @@ class PackagePlan:
 
     @property
     def title(self) -> str:
-        part = "the MPI backend of " if self.source.kind == "prebuilt" else ""
-        return f"{part}{self.name} {self.version}".strip()
+        if self.source.kind == "backend":
+            return f"the MPI backend for torch {self.version}"
+        return f"{self.name} {self.version}".strip()
 
     @property
     def key(self) -> str:
@@ -67,10 +68,12 @@ class Plan:
     packages: Mapping[str, PackagePlan]
     facts: Facts
     features: Features
+    torch_version: str
 
     @property
-    def torch(self) -> PackagePlan:
-        return self.packages["torch"]
+    def first(self) -> PackagePlan:
+        """Return the package that is compiled first: torch, or the MPI backend if torch is prebuilt."""
+        return next(iter(self.packages.values()))
 
     @property
     def protected(self) -> set[str]:
@@ -79,7 +82,9 @@ class Plan:
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: package.version for name, package in self.packages.items()}
+        """Return the version of each package that the build brings, and that another package might require."""
+        compiled = {name: each.version for name, each in self.packages.items() if each.source.kind != "backend"}
+        return {"torch": self.torch_version, **compiled}
 
     def site_packages(self, prefix: Path) -> Path:
         return prefix / f"lib/python{self.environment.python}/site-packages"
@@ -94,18 +99,26 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         python=site.conda.python or versions.release(version).python[1],
         identity="",
     )
-    settings = route.torch_variables(facts, environment, version)
-    packages = {"torch": _package(site, site.torch, facts, environment, source, version, settings, "")}
-    torch = packages["torch"]
-    edited = facts.checkouts.get("torch") if site.torch.editable else None
-    against = fingerprint(torch.configuration, edited.interface) if edited else torch.key
-    features = route.features(facts.toolchain, environment, torch.variables)
-    for package in site.packages[1:]:
+    packages = {}
+    if site.torch.prebuilt:
+        against = environment.official.wheels["torch"].sha256 if environment.official else ""
+        features = route.features(facts.toolchain, environment, {})
+    else:
+        settings = variables.torch_variables(site, facts, environment, version)
+        torch = packages["torch"] = _package(site, site.torch, facts, environment, source, version, settings, "")
+        edited = facts.checkouts.get("torch") if site.torch.editable else None
+        against = fingerprint(torch.configuration, edited.interface) if edited else torch.key
+        features = route.features(facts.toolchain, environment, torch.variables)
+    for package in site.packages:
+        if package is site.torch:
+            continue
         source, own_version = resolved[package.name]
         if package is site.torchvision:
             settings = variables.torchvision_variables(
                 site, facts.toolchain, environment, own_version, features.version
             )
+        elif package is site.backend:
+            settings = variables.backend_variables(site, facts.toolchain, environment, version)
         else:
             settings = variables.extra_variables(site, package, facts.toolchain, environment, own_version, version)
         packages[package.name] = _package(site, package, facts, environment, source, own_version, settings, against)
@@ -125,7 +138,16 @@ def make_plan(site: Site, facts: Facts) -> Plan:
     prefixes = (Path(environment.prefix), folder / "trial") if site.conda.in_place else (folder / "env", folder / "env")
     install = route.install(version, facts.checkouts)
     return Plan(
-        build_id, fingerprint(portable, use), folder, *prefixes, environment, install, packages, facts, features
+        build_id,
+        fingerprint(portable, use),
+        folder,
+        *prefixes,
+        environment,
+        install,
+        packages,
+        facts,
+        features,
+        version,
     )
 
 
@@ -146,7 +168,7 @@ def _package(
 ) -> PackagePlan:
     layout = Layout(site.paths.workspace)
     checkout = facts.checkouts.get(package.name)
-    is_torch = package is site.torch and not package.prebuilt
+    is_torch = package is site.torch
     if checkout:
         front_end = checkout.front_end
     else:

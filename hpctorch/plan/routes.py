@@ -1,4 +1,4 @@
-"""The two ways to a torch with MPI: compile all of it, or compile the MPI backend against the official wheel."""
+"""The two ways to a torch with MPI: compile all of it, or take the official wheel and compile only the backend."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Protocol
 from hpctorch import data
 from hpctorch.errors import UsageError
 from hpctorch.plan import variables, versions
-from hpctorch.plan.facts import Checkout, Environment, Facts, Toolchain
+from hpctorch.plan.facts import Checkout, Environment, Toolchain
 from hpctorch.plan.packages import Packages, packages_for, packages_for_prebuilt
 from hpctorch.plan.variables import JOB_COUNTS, is_on
+from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site
 
 SOURCE_BUILD = "To build from source, leave out --prebuilt, or add --set torch.prebuilt=false"
-BACKEND = "hpctorch-mpi"  # the distribution
 WHEELS_NCCL = "nvidia/*/lib/libnccl.so.2"  # in site-packages
 
 
@@ -35,8 +35,6 @@ class Route(Protocol):
 
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages: ...
 
-    def torch_variables(self, facts: Facts, environment: Environment, version: str) -> dict[str, str]: ...
-
     def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features: ...
 
 
@@ -48,9 +46,6 @@ class FromSource:
 
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
         return packages_for(self.site, version, checkouts)
-
-    def torch_variables(self, facts: Facts, environment: Environment, version: str) -> dict[str, str]:
-        return variables.torch_variables(self.site, facts, environment, version)
 
     def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features:
         has_nccl, named = is_on(settings["USE_NCCL"]), self.site.gpu and self.site.gpu.nccl
@@ -69,21 +64,18 @@ class Prebuilt:
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
         return packages_for_prebuilt(self.site, version)
 
-    def torch_variables(self, facts: Facts, environment: Environment, version: str) -> dict[str, str]:
-        return variables.backend_variables(self.site, facts.toolchain, environment, version)
-
     def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features:
         gpu, official = self.site.gpu, environment.official
         named = [gpu.nccl] if gpu and isinstance(gpu.nccl, str) and gpu.nccl in toolchain.library_folders else []
         return Features(
-            version=official.version if official else settings["BUILD_VERSION"],
+            version=official.version if official else versions.requested(self.site.torch),
             nccl=bool(gpu and gpu.nccl is not False),
             site_nccl=official.nccl if official else "",
             # Only for a network plugin beside NCCL. The wheels bring their own CUDA and cuDNN.
             libraries=[
                 each for root in named if not (each := variables.library_folder(root, toolchain)).startswith("/usr/lib")
             ],
-            protected=[BACKEND, "torchvision"],
+            protected=["torch", "torchvision"],
         )
 
 
@@ -94,16 +86,15 @@ def route_for(site: Site) -> Route:
 def obstacles(site: Site) -> Iterator[str]:
     """Why the official wheel would not be what this profile asks for."""
     for package in filter(None, (site.torch, site.torchvision)):
-        is_fork = package.source not in ("", data.releases().upstream[package.name])
-        if is_fork or (package.ref and not versions.in_full(package.ref)):
-            key = f"{package.name}.{'source' if is_fork else 'ref'}"
+        key = mpi_backend.find_own_sources(package)
+        if key:
             yield f"{key} names your own sources; to take the official wheel in their place, add --set {key}=null"
-    if site.torchvision and site.torchvision.patches:
-        yield "torchvision.patches cannot be applied to a finished wheel"
+        if package.patches:
+            yield f"{package.name}.patches cannot be applied to a finished wheel"
     if site.conda.in_place:
         yield "conda.in_place would put a torch into your environment before it has been verified"
-    if not versions.within(version := versions.requested(site.torch), data.prebuilt().torch):
-        yield f"it needs torch{data.prebuilt().torch}, and this is {version}"
+    if not versions.within(version := versions.requested(site.torch), data.backend().torch):
+        yield f"it needs torch{data.backend().torch}, and this is {version}"
 
 
 def ignored_settings(site: Site) -> list[str]:
@@ -113,10 +104,11 @@ def ignored_settings(site: Site) -> list[str]:
         *(f"torch.env.{name}" for name in site.torch.env if name not in JOB_COUNTS),
         *(f"torchvision.env.{name}" for name in (site.torchvision.env if site.torchvision else ())),
         *(["blas"] if site.blas else []),
+        *(["mpi.backend"] if site.mpi.backend == mpi_backend.UPSTREAM else []),
         *(f"{gpu.kind}.{key}" for key in ("cudnn", "magma", "magma_package", "aotriton") if gpu and getattr(gpu, key)),
     ]
 
 
 def could_be_prebuilt(site: Site) -> bool:
     has_variables = any(".env." in key for key in ignored_settings(site))
-    return not (site.torch.prebuilt or site.torch.patches or has_variables or any(obstacles(site)))
+    return bool(site.backend) and not (site.torch.prebuilt or has_variables or any(obstacles(site)))

@@ -13,6 +13,7 @@ from hpctorch.data.rows import Cpu
 from hpctorch.plan.facts import Allowance, Environment, Facts, Toolchain
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.versions import known_extra, marked
+from hpctorch.site import mpi_backend
 from hpctorch.site.model import Gpu, Package, Site
 from hpctorch.site.schema import BOOLEANS
 
@@ -116,13 +117,13 @@ def torch_variables(site: Site, facts: Facts, environment: Environment, version:
 
 
 def backend_variables(site: Site, toolchain: Toolchain, environment: Environment, version: str) -> dict[str, str]:
-    """For the MPI backend of a prebuilt torch. Jobs get the GPU settings among them, for their own extensions."""
-    aware = site.gpu.kind if site.gpu and site.mpi.gpu_aware else "none"
+    """List the variables for hpctorch's MPI backend. Jobs of a prebuilt torch get the GPU settings among them."""
+    layout = Layout(site.paths.workspace)
     usual = _against_torch(site, toolchain, environment)
     return {
         **{name: value for name, value in usual.items() if value},
+        "PYTHONPATH": f"{layout.staged}:{layout.extra(mpi_backend.PACKAGE)}/installed",
         "BUILD_VERSION": version,
-        "USE_GPU_AWARE_MPI": aware,
     }
 
 

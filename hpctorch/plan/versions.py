@@ -14,24 +14,18 @@ from hpctorch.data.rows import Extra, Limit, Release
 from hpctorch.errors import UsageError
 from hpctorch.plan.facts import Checkout
 from hpctorch.site.model import Package, Site
+from hpctorch.site.mpi_backend import RELEASE_TAG, in_full
 from hpctorch.site.schema import is_url
 
 MARK = "+mpi"
-_RELEASE_TAG = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
 _TARBALL = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)(\?.*)?$")
 
 
 @dataclass(frozen=True)
 class Source:
-    kind: str  # git, folder, tarball, pip or prebuilt
+    kind: str  # git, folder, tarball, pip, official or backend
     location: str
     ref: str
-
-
-def in_full(version: str) -> str:
-    """2.6 and v2.6.0 are 2.6.0."""
-    found = _RELEASE_TAG.fullmatch(version)
-    return ".".join([*found[1].split("."), "0"][:3]) if found else ""
 
 
 def series(version: str) -> str:
@@ -114,7 +108,7 @@ def version_of(package: Package, source: Source, checkout: Checkout | None, usua
     """What the wheel will call itself. A release's version.txt may lack the patch number, so a tag wins over it."""
     stated = in_full(package.version)
     if checkout is None:
-        named = _RELEASE_TAG.match(source.ref)
+        named = RELEASE_TAG.match(source.ref)
         return stated or (in_full(named[1]) if named else usual_version)
     if stated and series(stated) != series(checkout.version):
         raise UsageError(
@@ -134,9 +128,11 @@ def version_of(package: Package, source: Source, checkout: Checkout | None, usua
 def sources_of(site: Site, checkouts: Mapping[str, Checkout]) -> dict[str, tuple[Source, str]]:
     """Each package's source and version. torchvision's follow from torch's."""
     resolved: dict[str, tuple[Source, str]] = {}
+    if site.torch.prebuilt:
+        resolved["torch"] = Source("official", "", ""), requested(site.torch)
     for package in site.packages:
-        if package.prebuilt:
-            resolved["torch"] = Source("prebuilt", package.mpi_source, ""), requested(package)
+        if package is site.backend:
+            resolved[package.name] = Source("backend", "", ""), resolved["torch"][1]
         elif package in site.extras:
             version = _version_of_extra(package, resolved["torch"][1])
             resolved[package.name] = source_of(package, version), version

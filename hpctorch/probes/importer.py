@@ -50,11 +50,20 @@ def describe_torch(torch: Any) -> dict[str, Any]:
     distributed = torch.distributed
     has_nccl = hasattr(distributed, "is_nccl_available") and distributed.is_nccl_available()
     built = torch.cuda.nccl.version() if has_nccl else ()
+    mpi_backend = ""
+    if "hpctorch_mpi.hooks" in sys.modules:
+        mpi_backend = "hpctorch"
+        # The backend loads the MPI library only when a group is made. Here it is loaded, but not started.
+        os.environ["MPI4PY_RC_INITIALIZE"] = "0"
+        sys.modules["hpctorch_mpi.library"].import_mpi()
+    elif hasattr(distributed, "is_mpi_available") and distributed.is_mpi_available():
+        mpi_backend = "upstream"
     return {
         "version": str(torch.__version__),
         "path": os.path.dirname(torch.__file__),
         "is_rocm": bool(getattr(torch.version, "hip", None)),
-        "has_mpi": hasattr(distributed, "is_mpi_available") and distributed.is_mpi_available(),
+        "has_mpi": bool(mpi_backend),
+        "mpi_backend": mpi_backend,
         "nccl_headers": ".".join(map(str, built[:3])) if isinstance(built, tuple) else "",
     }
 

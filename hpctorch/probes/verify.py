@@ -20,9 +20,12 @@ from functools import partial
 from typing import Any, Callable
 
 RANKS = 2
+OUR_BACKEND = "hpctorch_mpi.hooks"
+# About a third of a second on a GPU.
+SLOW_KERNEL_CYCLES = 500_000_000
 SUBGROUP_SECONDS = 30
 NO_GPU = "no GPU in sight"  # manifests hold these words
-# torch's MPI thread aborts the process if it frees a tensor while Python exits. So these outlive that thread.
+# Upstream's MPI thread aborts the process if it frees a tensor while Python exits. So these outlive that thread.
 REDUCED: list[Any] = []
 # Four pixels of the colour (10, 20, 30).
 IMAGES = {
@@ -52,7 +55,8 @@ def check_import(expected: dict[str, Any]) -> str:
     place = os.path.realpath(os.path.dirname(torch.__file__))
     require(place.startswith(os.path.realpath(expected["prefix"]) + "/"), f"another torch was imported: {place}")
     require(str(torch.__version__) == expected["version"], f"it calls itself {torch.__version__}")
-    require(torch.distributed.is_mpi_available(), "it has no MPI backend")
+    # hpctorch's backend calls itself available only where the launcher suits it.
+    require(OUR_BACKEND in sys.modules or torch.distributed.is_mpi_available(), "it has no MPI backend")
     torch.tensor([1.0]).numpy()
     return f"torch {torch.__version__}"
 
@@ -255,6 +259,47 @@ def check_mpi(expected: dict[str, Any]) -> str:
     return f"all-reduce on {RANKS} ranks"
 
 
+def check_backend(expected: dict[str, Any], device: str = "cpu") -> str:
+    """Try what today's training code needs, and upstream's backend lacks."""
+    import torch
+    import torch.distributed as dist
+
+    require(OUR_BACKEND in sys.modules, "hpctorch's MPI backend was not loaded; is TORCH_DEVICE_BACKEND_AUTOLOAD 0?")
+    rank = dist.get_rank()
+    # Small and large tensors take different ways through MPI.
+    for count in (16, 1_000_000):
+        halves = torch.full((count,), rank + 1.0, dtype=torch.bfloat16, device=device)
+        dist.all_reduce(halves)
+        require(halves.eq(3).all(), f"the sum of {count} values in bfloat16 is wrong")
+        floats = torch.full((count,), rank + 1.0, device=device)
+        dist.all_reduce(floats, dist.ReduceOp.AVG)
+        require(floats.eq(1.5).all(), f"the average of {count} values is wrong")
+        blocks = [torch.full((count,), 10.0 * block + rank, device=device) for block in range(RANKS)]
+        dist.reduce_scatter(floats, blocks)
+        require(floats.eq(20 * rank + 1).all(), f"the reduce-scatter of {count} values is wrong")
+    return "hpctorch's backend: bfloat16, AVG and reduce-scatter"
+
+
+def check_gpu_stream(expected: dict[str, Any]) -> str:
+    """Reduce a tensor that a slow kernel on another stream has yet to fill."""
+    import torch
+    import torch.distributed as dist
+
+    choose_gpu(expected)
+    check_backend(expected, "cuda")
+    values = torch.zeros(1_000_000, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for is_async in (False, True):
+            torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+            values.fill_(dist.get_rank() + 1)
+            work = dist.all_reduce(values, async_op=is_async)
+            if is_async:
+                work.wait()
+            require(values.eq(3).all(), "MPI read a GPU tensor before the kernel that fills it had ended")
+    return "collectives of GPU tensors, right after a slow kernel"
+
+
 def check_rendezvous(expected: dict[str, Any]) -> str:
     """MPI does without this store, so a torch that lacks it still has its use."""
     import torch.distributed as dist
@@ -402,8 +447,10 @@ CHECKS: dict[str, Callable[[dict[str, Any]], str]] = {
     **{kind: partial(check_image, kind) for kind in IMAGES},
     "mpi": check_mpi,
     "launch": check_launch,
+    "backend": check_backend,
     "subgroup": check_subgroup,
     "gpu-mpi": check_gpu_mpi,
+    "gpu-stream": check_gpu_stream,
     "nccl": check_nccl,
 }
 

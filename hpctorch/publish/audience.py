@@ -34,11 +34,12 @@ def check_audience_access(build: Build, audience: Audience, linked: Iterable[str
 
 def links_of(build: Build) -> Iterator[str]:
     """Where the build's own symlinks and RPATHs lead."""
+    modules = [package.replace("-", "_") for package in {"torch", *build.plan.packages}]
     for name in files.walk(build.folder):
         path = build.folder / name
         if path.is_symlink():
             yield os.path.realpath(path)
-        elif ".so" in path.name and any(f"/site-packages/{each}/" in name for each in build.plan.packages):
+        elif ".so" in path.name and any(f"/site-packages/{each}/" in name for each in modules):
             yield from (elf.is_elf(path) and elf.search_path(path)) or ()
 
 

@@ -53,8 +53,9 @@ def changes_for(build: Build) -> Changes:
         "UV_OVERRIDE": str(prefix / pip.UV_OVERRIDES),
         "HPCTORCH_BUILD": str(build.folder),
         **({"SLURM_MPI_TYPE": build.srun_plugin} if build.srun_plugin else {}),
+        **({"HPCTORCH_GPU_AWARE_MPI": str(int(site.mpi.gpu_aware))} if site.backend else {}),
         **(unpacked.variables if unpacked else {}),
-        **{name: value for name, value in build.plan.torch.variables.items() if name in FOR_EXTENSIONS},
+        **{name: value for name, value in build.plan.first.variables.items() if name in FOR_EXTENSIONS},
     }
     # A compiler that names itself is GCC.
     if any(prefix.glob("lib/libmkl_rt.so*")) and toolchain.real_cxx != toolchain.cxx:

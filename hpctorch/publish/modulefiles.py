@@ -77,7 +77,7 @@ def _statements(build: Build, from_setup: Changes) -> Iterator[tuple[str, ...]]:
     site, shell, python = build.host.site, build.host.shell, build.prefix / "bin/python"
     caveat = GPU_CAVEAT if Manifest.read(build.folder).awaits_gpu else ""
     yield "opening", site.module_name
-    yield "summary", f"PyTorch {build.plan.torch.version} for {site.name}, built by hpctorch{caveat}"
+    yield "summary", f"PyTorch {build.plan.torch_version} for {site.name}, built by hpctorch{caveat}"
     yield "require", str(python), gone(python)
     if site.container:  # everything else is set inside
         yield from _applying(Changes(prepended={"PATH": [str(build.folder / "bin")]}, assigned=dict(site.run_env)))

@@ -31,6 +31,7 @@ class Mpi:
     launcher: str = "mpirun"
     gpu_aware: bool = False
     tarball: str = ""
+    backend: str = ""  # as the profile has it; Site.backend has the choice
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,6 @@ class Package:
     # Of torch:
     editable: bool = False
     prebuilt: str | bool = False  # or the index or folder that has the wheels
-    mpi_source: str = ""
     # Of an extra:
     requirement: str = ""
     requires: Sequence[str] = ()
@@ -121,6 +121,7 @@ class Site:
     gpu: Gpu | None
     torch: Package
     torchvision: Package | None
+    backend: Package | None  # hpctorch's MPI backend, unless the build uses upstream's
     extras: Sequence[Package]
     container: Container | None
     paths: Paths
@@ -149,6 +150,8 @@ class Site:
 
     @property
     def packages(self) -> list[Package]:
-        """Those that are compiled. Of a prebuilt torch, that is the MPI backend alone."""
-        vision = [self.torchvision] if self.torchvision and not self.torch.prebuilt else []
-        return [self.torch, *vision, *self.extras]
+        """List the packages that are compiled, in that order."""
+        packages = []
+        if not self.torch.prebuilt:
+            packages += [self.torch, self.torchvision]
+        return [package for package in (*packages, self.backend, *self.extras) if package]

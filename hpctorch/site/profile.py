@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from hpctorch import secrets
 from hpctorch.errors import UsageError
 from hpctorch.secrets import redact
-from hpctorch.site import model, schema
+from hpctorch.site import model, mpi_backend, schema
 from hpctorch.site.expand import Unset, escape, expand, references
 from hpctorch.site.model import Package, Site
 
@@ -148,6 +148,11 @@ class Profile:
         paths = tree.get("paths", {})
         workspace = Path(paths.get("workspace") or f"{self.cwd}/hpctorch-{self.name}")
         vision = {} if tree.get("torchvision", True) is True else tree["torchvision"]
+        torch = Package("torch", "torch", **tree.get("torch", {}))
+        mpi = model.Mpi(**tree.get("mpi", {}))
+        backend = None
+        if mpi_backend.choose_backend(torch, mpi.backend) == mpi_backend.OURS:
+            backend = Package(mpi_backend.PACKAGE, "mpi")
         return Site(
             name=self.name,
             description=tree.get("description", ""),
@@ -157,12 +162,13 @@ class Profile:
             setup=tree.get("setup", ()),
             setup_folder=os.path.dirname(self.origins.get("setup", "")) or self.cwd,
             compilers=model.Compilers(**tree.get("compilers", {})),
-            mpi=model.Mpi(**tree.get("mpi", {})),
+            mpi=mpi,
             conda=model.Conda(**tree.get("conda", {})),
             cpu=platform.machine(),
             blas=tree.get("blas", ""),
             gpu=model.Gpu(kinds[0], **tree[kinds[0]]) if kinds else None,
-            torch=Package("torch", "torch", **tree.get("torch", {})),
+            torch=torch,
+            backend=backend,
             torchvision=None if vision is False else Package("torchvision", "torchvision", **vision),
             extras=[self._extra(f"extras.{index}", dict(item)) for index, item in enumerate(tree.get("extras", ()))],
             container=model.Container(**tree["container"]) if "container" in tree else None,
@@ -205,7 +211,12 @@ class Profile:
         if torch.editable and (not torch.source or schema.is_url(torch.source) or torch.ref or torch.patches):
             raise self.error("torch.editable", "needs your checkout's folder as torch.source, and no ref or patches")
         for index, extra in enumerate(site.extras):
-            if extra.name in ("torch", "torchvision", *(other.name for other in site.extras[:index])):
+            if extra.name in (
+                "torch",
+                "torchvision",
+                mpi_backend.PACKAGE,
+                *(other.name for other in site.extras[:index]),
+            ):
                 raise self.error(extra.key, f"{extra.name} is already part of the build")
         lists = {"conda.pip": site.conda.pip} | {f"{extra.key}.requires": extra.requires for extra in site.extras}
         for key, line in ((key, line) for key, lines in lists.items() for line in lines if "$" not in line):
@@ -220,7 +231,7 @@ class Profile:
                 raise self.error(
                     f"torch.env.{name}", "must stay on, because every build has to pass a two-rank MPI test"
                 )
-        for package in site.packages:
+        for package in (site.torch, *site.packages):
             for name in {"MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"} & set(package.env):
                 if not re.fullmatch(r"[1-9]\d*|\$.*", package.env[name]):
                     raise self.error(f"{package.name}.env.{name}", "must be a number of jobs")

@@ -4,15 +4,17 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from hpctorch import data
 from hpctorch.diagnose.checks import run_checks
 from hpctorch.diagnose.checks.subject import Subject
 from hpctorch.diagnose.finding import NOTE, OK, WARNING, Finding, faults
 from hpctorch.errors import Diagnosed
 from hpctorch.host import files, runtimes
-from hpctorch.plan import routes
+from hpctorch.plan import routes, versions
 from hpctorch.plan.variables import cpu_defaults
 from hpctorch.publish.access import Audience
 from hpctorch.publish.audience import check_audience_access
+from hpctorch.site.mpi_backend import find_reason_for_upstream
 from hpctorch.steps.base import Step
 from hpctorch.workspace.from_manifest import confirm_the_same
 from hpctorch.workspace.wheel_folder import has_wheel
@@ -47,10 +49,19 @@ class Check(Step):
     def _about_the_route(self) -> Iterator[Finding]:
         if self.context.request.prepared:
             return  # the login node has said it
+        if not self.site.backend and not self.site.mpi.backend:
+            yield from self._about_the_backend()
         if self.site.torch.prebuilt and (ignored := routes.ignored_settings(self.site)):
             yield Finding("prebuilt", WARNING, f"only a source build can honour {', '.join(ignored)}")
-        elif routes.could_be_prebuilt(self.site) and not has_wheel(self.context.plan.torch):
+        elif routes.could_be_prebuilt(self.site) and not has_wheel(self.context.plan.first):
             yield Finding("prebuilt", NOTE, "with --prebuilt, the official wheel would get its MPI backend in minutes")
+
+    def _about_the_backend(self) -> Iterator[Finding]:
+        """Say why the build keeps upstream's MPI backend, where the user could choose ours."""
+        if versions.within(self.context.plan.torch_version, data.backend().torch):
+            summary = f"this build uses upstream's MPI backend, because {find_reason_for_upstream(self.site.torch)}"
+            fix = "for bfloat16, AVG, FSDP2 and timeouts, add --set mpi.backend=hpctorch"
+            yield Finding("mpi-backend", NOTE, summary, fix=fix)
 
     def _repairs(self) -> list[Finding]:
         context, prefix = self.context, Path(self.context.plan.environment.prefix)
@@ -63,7 +74,7 @@ class Check(Step):
         context, plan, tmp = self.context, self.context.plan, self.context.host.tmp_parent()
         # In the workspace, so that a full TMPDIR is one finding and not twenty, and every node sees the programs.
         with tempfile.TemporaryDirectory(prefix="check-", dir=self.layout.tmp) as scratch:
-            executor = context.compiling(plan.torch).with_env({"TMPDIR": scratch})
-            count = len(context.trees["torch"].inventory.listing.files)
+            executor = context.compiling(plan.first).with_env({"TMPDIR": scratch})
+            count = len(context.trees[plan.first.name].inventory.listing.files)
             tmp = tmp if tmp and tmp.is_dir() else None
             return run_checks(Subject(context.host, plan, executor, Path(scratch), tmp, count))

@@ -10,9 +10,9 @@ from hpctorch.diagnose import configured
 from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.host import files, toolchain, wheels
 from hpctorch.host.executor import Executor
+from hpctorch.host.private_mpi4py import PrivateMpi4py
 from hpctorch.plan.facts import SETUPTOOLS
 from hpctorch.plan.identity import fingerprint
-from hpctorch.plan.routes import SOURCE_BUILD
 from hpctorch.plan.variables import JOB_COUNTS, memory_per_job
 from hpctorch.prefill import shim
 from hpctorch.prefill.commands import Workload
@@ -127,7 +127,15 @@ class CompileEditable(Compile):
 
 
 class CompileBackend(Compile):
-    advice = f"The MPI backend does not compile against this wheel. {SOURCE_BUILD}"
+    """Puts mpi4py into the tree of hpctorch's MPI backend, and then compiles the glue."""
+
+    advice = "The MPI backend does not compile against this torch. A source build can use --set mpi.backend=upstream"
 
     def _other_nodes(self) -> list[str]:
-        return []  # there are two files
+        return []  # there is one file
+
+    def _make_wheel(self, jobs: int, nodes: list[str]) -> None:
+        context = self.context
+        mpi4py = PrivateMpi4py(self.layout.extra(self.package), context.plan.environment.prefix)
+        mpi4py.put_into(self.planned.tree, context.compiling(self.planned), context.tmp)
+        super()._make_wheel(jobs, nodes)

@@ -44,7 +44,7 @@ class Configure(Step):
         if self.context.plan.environment.official:
             files.remove(layout.staged)  # the environment itself has that torch
         else:  # at a fixed path, for ccache's sake, and outside the environment, which may be the user's
-            self._stage([wheel_of(self.context.plan.torch)], layout.staged)
+            self._stage([wheel_of(self.context.plan.packages["torch"])], layout.staged)
         self._stage(sorted(own.glob("build/*.whl")), own / "installed")
         # torch's extension builder gives nvcc `-ccbin $CC`, which beats CUDAHOSTCXX. The last such option counts.
         host = self.planned.variables.get("CUDAHOSTCXX", toolchain.real_cxx)

@@ -15,6 +15,7 @@ from hpctorch.plan import pip, versions
 from hpctorch.plan.facts import Environment, Official
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.packages import name_of
+from hpctorch.site import mpi_backend
 from hpctorch.steps.base import Step
 from hpctorch.text import last_lines
 from hpctorch.workspace import integrity
@@ -38,14 +39,15 @@ class MakeEnvironment(Step):
 
     @property
     def _built(self) -> set[str]:
-        return {"torchvision", *self.context.plan.packages}
+        return {"torch", "torchvision", mpi_backend.PACKAGE, *self.context.plan.packages}
 
     def fingerprint(self) -> str:
         site, plan = self.site, self.context.plan
         settings = {key: value for key, value in asdict(site.conda).items() if key != "pip"}  # in install.pip
         for_pip = site.conda.pip and plan.versions
         usual = plan.install.conda, plan.install.pip, settings, site.paths.cache, self.original_state, for_pip
-        return fingerprint(*usual, *filter(None, [plan.install.triton]), *self._asked_of_wheels())
+        in_place = site.conda.in_place and not site.backend  # then the environment must not have our backend
+        return fingerprint(*usual, *filter(None, [plan.install.triton, in_place]), *self._asked_of_wheels())
 
     def _asked_of_wheels(self) -> tuple[object, ...]:
         """Nothing, unless the official wheels are installed here."""
@@ -56,7 +58,7 @@ class MakeEnvironment(Step):
         vision = site.torchvision and (site.torchvision.version, site.torchvision.ref)
         local = sorted(Path(str(site.torch.prebuilt)).glob("torch*.whl"))
         place = site.torch.prebuilt, *((path.name, path.stat().st_mtime_ns) for path in local)
-        return (*place, self.context.plan.torch.version, vision, gpu)
+        return (*place, self.context.plan.torch_version, vision, gpu)
 
     def is_damaged(self) -> bool:
         return bool(integrity.damage(Path(self.context.plan.environment.prefix), self.layout.environment_files))
@@ -178,7 +180,8 @@ class CloneEnvironment(MakeEnvironment):
         unguard(prefix)
         self._complete(prefix)
         self._remove_conflicts(prefix)
-        self.context.executor.run(pip.command(prefix, "--isolated", "uninstall", "--yes", "torch", "torchvision"))
+        replaced = ["torch", "torchvision", mpi_backend.PACKAGE]
+        self.context.executor.run(pip.command(prefix, "--isolated", "uninstall", "--yes", *replaced))
         return prefix
 
     def _complete(self, prefix: Path) -> None:
@@ -199,6 +202,7 @@ class UseEnvironmentInPlace(CloneEnvironment):
 
     def _make(self) -> Path:
         self._refuse_conflicts([*data.packages().mpi, *data.packages().torch])
+        self._refuse_earlier_backend()
         self._complete(self.original)
         self._refuse_conflicts(data.packages().mpi)
         return self.original
@@ -206,6 +210,15 @@ class UseEnvironmentInPlace(CloneEnvironment):
     def _seal(self, prefix: Path) -> None:
         self.original_state = self._state_of_original()  # this step has changed it
         integrity.seal(prefix, self.layout.environment_files, ())
+
+    def _refuse_earlier_backend(self) -> None:
+        """Stop if an earlier build's backend would take the place of the one that this build is to use."""
+        installed = map(prefixes.name_of, prefixes.distributions(self.original))
+        if not self.site.backend and mpi_backend.PACKAGE in installed:
+            raise BuildError(
+                f"{self.original} has hpctorch's MPI backend, which would be used in place of upstream's. Remove it"
+                f" with: {shlex.quote(str(self.original))}/bin/python -m pip uninstall {mpi_backend.PACKAGE}"
+            )
 
     def _refuse_conflicts(self, names: Collection[str]) -> None:
         if found := conflicting_packages(self.original, names):

@@ -12,6 +12,7 @@ from hpctorch import data
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import checkout, cures, files, origins, prefixes
 from hpctorch.host.pip import as_if_built
+from hpctorch.host.private_mpi4py import PrivateMpi4py
 from hpctorch.plan import pip, versions
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
 from hpctorch.plan.identity import fingerprint
@@ -41,13 +42,14 @@ class Fetch(Step):
     def origin(self) -> origins.Origin:
         """Not from the plan, which would rest on the very checkout that may be about to change."""
         context, facts, cache = self.context, self.context.facts(), self.site.paths.cache
-        known = {} if self.settings is self.site.torch else {"torch": facts.checkouts["torch"]}
+        known = {}
+        if self.settings is not self.site.torch and "torch" in facts.checkouts:
+            known = {"torch": facts.checkouts["torch"]}
         source, ours = versions.sources_of(self.site, known)[self.package][0], [self.layout.root, cache]
         pins = context.workspace.state.pins
         origin = origins.KINDS[source.kind](source, context.executor, cache, ours, pins, facts.environment)
         if origin.path:
-            key = "mpi_source" if source.kind == "prebuilt" else "source"
-            self._require(origin.path, key, "tarball" if source.kind == "tarball" else "folder")
+            self._require(origin.path, "source", "tarball" if source.kind == "tarball" else "folder")
         if source.kind == "tarball" and self.settings.ref:
             raise UsageError(f"{self.settings.key}.ref: a tarball has no tags or branches; set it to null")
         return origin
@@ -111,12 +113,8 @@ class Fetch(Step):
             raise BuildError(f"{origin.source.location} keeps changing while it is copied; try again when it does not")
         found = self._describe(identity, origin.git.head(self.tree.folder))
         is_its_commit = origin.source.kind == "git" or self.state == (found.commit, [])
-        needed = list(cures.needed(self.tree.folder, self._python_root))
+        needed = list(cures.needed(self.tree.folder))
         return replace(found, is_its_commit=is_its_commit, patches=[each for each, _ in self.patches], cures=needed)
-
-    @property
-    def _python_root(self) -> Path:
-        return self.tree.folder
 
     def _describe(self, identity: str, commit: str) -> Checkout:
         found = checkout.read(self.package, self.tree.folder, identity, commit)
@@ -163,43 +161,6 @@ class FetchEditable(Fetch):
         return replace(found, interface=fingerprint(identity, shared), frame=fingerprint(identity, frame))
 
 
-class RefusePrebuilt(Step):
-    """It runs only to stop the build, before any download."""
-
-    stage = "fetch"
-    title = "prebuilt"
-    downloads = True
-
-    def _objection(self) -> str:
-        return origins.objection_to_prebuilt(self.site.torch, self.context.trees["torch"].git)
-
-    def is_needed(self) -> bool:
-        return bool(self._objection())
-
-    def run(self) -> None:
-        raise UsageError(self._objection())
-
-
-class FetchBackend(Fetch):
-    """For a prebuilt torch: the one file that is compiled, from the commit that the installed wheel names."""
-
-    def __init__(self, context: Context, package: str) -> None:
-        super().__init__(context, package)
-        self.is_hipified = self.bundles_nccl = False
-
-    @property
-    def _python_root(self) -> Path:
-        return self.context.plan.site_packages(Path(self.context.plan.environment.prefix))
-
-    def _describe(self, identity: str, commit: str) -> Checkout:
-        origin, remark = self.origin, ""
-        assert isinstance(origin, origins.Backend)
-        if other := origin.other_release:
-            self.say(remark := f"the MPI backend is that of {other}, from torch.mpi_source, and not this wheel's own")
-        commit = origin.git.head(origin.path) if origin.path else origin.official.commit
-        return Checkout(identity, commit, origin.official.version, SETUPTOOLS, False, (), remark=remark)
-
-
 class FetchExtra(Fetch):
     """It also fetches, as wheels, whatever the package needs that the environment lacks."""
 
@@ -207,7 +168,7 @@ class FetchExtra(Fetch):
 
     def fingerprint(self) -> str:
         plan = self.context.plan
-        return fingerprint(super().fingerprint(), self.settings.requires, plan.environment.identity, plan.torch.version)
+        return fingerprint(super().fingerprint(), self.settings.requires, plan.environment.identity, plan.torch_version)
 
     def _describe(self, identity: str, commit: str) -> Checkout:
         if not any((self.tree.folder / name).exists() for name in ("setup.py", "pyproject.toml")):
@@ -238,3 +199,47 @@ class FetchExtra(Fetch):
         if missing := list(map(prefixes.requirement_for, json.loads(report.read_bytes())["install"])):
             executor.run(pip.online(prefix, cache, "wheel", "--no-deps", f"--wheel-dir={folder}", *missing))
         return sorted(path.name for path in folder.iterdir())
+
+
+class FetchBackend(FetchExtra):
+    """Copies the sources of hpctorch's MPI backend, and downloads the mpi4py that it carries."""
+
+    def __init__(self, context: Context, package: str) -> None:
+        super().__init__(context, package)
+        self.is_hipified = False
+        self.needs_mpi4py = all(extra.name != "mpi4py" for extra in self.site.extras)
+
+    @property
+    def mpi4py(self) -> PrivateMpi4py:
+        return PrivateMpi4py(self.layout.extra(self.package), self.context.plan.environment.prefix)
+
+    def fingerprint(self) -> str:
+        found = self.context.host.toolchain
+        return fingerprint(super().fingerprint(), data.backend().mpi4py, self.needs_mpi4py, found.cc, found.mpi)
+
+    def is_damaged(self) -> bool:
+        fetched = self.context.workspace.state.checkout(self.package)
+        return super().is_damaged() or not fetched or fetched.remark != self.mpi4py.describe()
+
+    def _describe(self, identity: str, commit: str) -> Checkout:
+        torch = self.context.plan.torch_version
+        if not versions.within(torch, data.backend().torch):
+            raise UsageError(f"mpi.backend: hpctorch's backend needs torch{data.backend().torch}, and this is {torch}")
+        files.remove(self.layout.extra(self.package))
+        if self.needs_mpi4py:
+            self._fetch_mpi4py()
+        remark = self.mpi4py.describe()
+        return Checkout(fingerprint(identity, remark), "", torch, SETUPTOOLS, False, (), remark=remark)
+
+    def _fetch_mpi4py(self) -> None:
+        from hpctorch.host import index  # slow to load
+
+        context = self.context
+        options = []
+        if isinstance(self.site.torch.prebuilt, str) and os.path.isdir(self.site.torch.prebuilt):
+            options.append(f"--find-links={self.site.torch.prebuilt}")
+        if self.mpi4py.fetch_binary(context.executor, self.site.paths.cache, context.host.toolchain.cc, options):
+            return
+        self.say("mpi4py has no binary wheel that loads this MPI, so it will be compiled with the site's wrappers")
+        index.download_source(context.executor, context.plan.environment, data.backend().mpi4py, self.mpi4py.sources)
+        self._wheels(versions.known_extra("mpi4py").requires, self.layout.extra(self.package) / "build")

@@ -21,8 +21,9 @@ class Install(Step):
     stage = "install"
 
     def fingerprint(self) -> str:
-        torch = self.context.workspace.state.steps.get("install torch")  # a new run of that starts afresh
-        return fingerprint(self.context.plan.id, self.planned.fingerprint, torch and torch.finished)
+        plan = self.context.plan
+        first = self.context.workspace.state.steps.get(f"install {plan.first.name}")  # a new run of that starts afresh
+        return fingerprint(plan.id, self.planned.fingerprint, first and first.finished)
 
     def is_needed(self) -> bool:
         if (self.context.plan.folder / MANIFEST).exists() and not self.site.has_mutable_build:
@@ -51,7 +52,7 @@ class Install(Step):
 
 
 class InstallTorch(Install):
-    """It first makes the build's own environment."""
+    """Makes the build's own environment, and installs the first package: torch, or a prebuilt torch's backend."""
 
     def fingerprint(self) -> str:
         return fingerprint(self.context.plan.id, self.planned.fingerprint, False)

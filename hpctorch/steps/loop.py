@@ -11,13 +11,14 @@ from hpctorch.diagnose.logs.lines import BLOCK
 from hpctorch.errors import BuildError, CommandFailed, Diagnosed
 from hpctorch.host import files
 from hpctorch.plan.variables import downloads_aotriton
+from hpctorch.site.model import Package, Site
 from hpctorch.steps.aotriton import FetchAotriton
 from hpctorch.steps.base import Context, Step
 from hpctorch.steps.check import Check
 from hpctorch.steps.compile import Compile, CompileBackend, CompileEditable
 from hpctorch.steps.configure import Configure, ConfigureTorch
 from hpctorch.steps.environment import CloneEnvironment, MakeEnvironment, UseEnvironmentInPlace
-from hpctorch.steps.fetch import Fetch, FetchBackend, FetchEditable, FetchExtra, RefusePrebuilt
+from hpctorch.steps.fetch import Fetch, FetchBackend, FetchEditable, FetchExtra
 from hpctorch.steps.install import Install, InstallEditable, InstallInPlace, InstallTorch, InstallTorchOnTrial
 from hpctorch.steps.publish import Publish
 from hpctorch.steps.reuse import Reuse, ReuseFromScratch
@@ -36,32 +37,39 @@ def _all_steps(context: Context) -> Iterator[Step]:
     editable, in_place, prebuilt = site.torch.editable, site.conda.in_place, site.torch.prebuilt
     environment = UseEnvironmentInPlace if in_place else CloneEnvironment if site.conda.env else MakeEnvironment
     if not context.request.prepared:  # a submitted job builds what was fetched for it, whatever has been edited since
-        if prebuilt:  # the installed wheel names the commit to fetch
-            yield from (
-                RefusePrebuilt(context),
-                InstallTools(context),
-                environment(context),
-                FetchBackend(context, "torch"),
-            )
-        else:
+        if not prebuilt:
             yield (FetchEditable if editable else Fetch)(context, "torch")
             yield from [Fetch(context, "torchvision")] if site.torchvision else []
-            yield from (InstallTools(context), environment(context))
-            yield from [FetchAotriton(context)] if downloads_aotriton(site) else []
+        yield from (InstallTools(context), environment(context))
+        if not prebuilt and downloads_aotriton(site):
+            yield FetchAotriton(context)
+        if site.backend:
+            yield FetchBackend(context, site.backend.name)
         yield from (FetchExtra(context, extra.name) for extra in site.extras)
     yield Check(context)
     if context.request.copy_of:
         for each in site.packages:
             yield ReuseFromScratch(context, each.name)
-            yield (InstallTorch if each is site.torch else Install)(context, each.name)
+            yield (InstallTorch if each is site.packages[0] else Install)(context, each.name)
         yield from (VerifyCopy(context), Publish(context))
         return
-    making = (Configure, CompileBackend) if prebuilt else (ConfigureTorch, CompileEditable if editable else Compile)
-    installing = InstallTorchOnTrial if in_place else InstallEditable if editable else InstallTorch
-    yield from (step(context, "torch") for step in (Reuse, *making, installing))
-    yield from (step(context, each.name) for each in site.packages[1:] for step in (Reuse, Configure, Compile, Install))
+    for package in site.packages:
+        yield Reuse(context, package.name)
+        yield from (step(context, package.name) for step in _choose_build_steps(site, package))
     yield from [VerifyOnTrial(context), InstallInPlace(context, environment)] if in_place else [Verify(context)]
     yield Publish(context)
+
+
+def _choose_build_steps(site: Site, package: Package) -> tuple[type[Step], ...]:
+    """Choose the steps that configure, compile and install a package. The first install makes the environment."""
+    if package is site.backend:
+        return Configure, CompileBackend, InstallTorch if site.torch.prebuilt else Install
+    if package is not site.torch:
+        return Configure, Compile, Install
+    compiling = CompileEditable if package.editable else Compile
+    if site.conda.in_place:
+        return ConfigureTorch, compiling, InstallTorchOnTrial
+    return ConfigureTorch, compiling, InstallEditable if package.editable else InstallTorch
 
 
 def steps_of(context: Context) -> list[Step]:

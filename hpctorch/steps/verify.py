@@ -13,6 +13,7 @@ from hpctorch.plan import ranks
 from hpctorch.plan.variables import is_on
 from hpctorch.plan.versions import known_extra
 from hpctorch.publish import activation
+from hpctorch.site import mpi_backend
 from hpctorch.steps.base import Step
 from hpctorch.workspace.manifest import MANIFEST, Manifest
 from hpctorch.workspace.wheel_folder import wheel_of
@@ -75,8 +76,9 @@ class Verify(Step):
         return formats if self.site.torchvision else []
 
     def _expectations(self) -> Expectations:
-        context, site, torch = self.context, self.site, self.context.plan.torch
-        executor = context.compiling(torch)
+        context = self.context
+        site = self.site
+        executor = context.compiling(context.plan.first)
         with tempfile.TemporaryDirectory(dir=self.layout.tmp) as folder:  # where every node sees it
             program = toolchain.mpi_program(executor, context.host.toolchain.cc, Path(folder))
             libraries = {"mpi": list(loader.resolved(executor, program).values())}
@@ -97,7 +99,8 @@ class Verify(Step):
             images=self._images(),
             gpu=site.gpu.kind if site.gpu else "",
             nccl=features.nccl,
-            subgroup=not site.torch.editable,  # an editable tree gets no cure
+            backend=mpi_backend.choose_backend(site.torch, site.mpi.backend),
+            subgroup=bool(site.backend) or not site.torch.editable,  # an editable tree gets no cure
             gpu_aware=site.mpi.gpu_aware,
             launcher=site.mpi.launcher,
             srun_plugin=plugin,

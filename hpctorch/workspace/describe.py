@@ -41,8 +41,9 @@ def describe(
         expectations=expected,
         setup_folder=host.site.setup_folder if host.site.setup else "",
         profile=_pinned_profile(host, plan),
+        mpi_backend=expected.backend,
         official=plan.environment.official,
-        lacks=", ".join([*lacks_of(plan.torch), *lacking_triton(host.site, plan.torch.version, installed)]),
+        lacks=", ".join([*lacks_of(plan.first), *lacking_triton(host.site, plan.torch_version, installed)]),
     )
 
 

@@ -19,7 +19,7 @@ from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import is_on
 from hpctorch.plan.versions import MARK
 from hpctorch.secrets import HIDDEN
-from hpctorch.site import schema
+from hpctorch.site import mpi_backend, schema
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load_tree
 from hpctorch.site.profile import Profile
@@ -65,7 +65,14 @@ def copy_of(profile: Profile, folder: Path) -> Profile:
 
 def _pin(tree: dict[str, Any], manifest: Manifest, folder: Path) -> None:
     extras = iter(tree.get("extras", ()))
+    if manifest.official:
+        tree.setdefault("torch", {})["version"] = manifest.official.version.partition("+")[0]
+    else:
+        # The pinned commit would otherwise count as the user's own sources.
+        tree.setdefault("mpi", {})["backend"] = manifest.mpi_backend or mpi_backend.UPSTREAM
     for name, package in manifest.packages.items():
+        if package.kind == "backend":
+            continue
         if name == "torchvision" and not isinstance(tree.get(name), dict):
             tree[name] = {}
         section = tree.setdefault(name, {}) if name in ("torch", "torchvision") else next(extras)
@@ -85,8 +92,6 @@ def _pinned_source(name: str, package: BuiltPackage, folder: Path) -> dict[str, 
     if package.kind == "pip":
         is_url = "@" in package.source
         return {} if is_url else {"package": f"{name}=={package.version}"}
-    if package.kind == "prebuilt":  # its identity holds the wheel's SHA-256
-        return {"version": package.version, "patches": list(_patches(package, folder))}
     pinned: dict[str, object] = {"source": escape(package.source), "patches": list(_patches(package, folder))}
     if name in ("torch", "torchvision"):
         version = package.version.removesuffix(MARK)
@@ -116,7 +121,10 @@ def pinned(manifest: Manifest) -> Pinned:
     if any(name.startswith(openblas.packages) and openblas.wrong_build in name for name in installed):
         replaced = (*openblas.packages, *openblas.replaced_with_it)
         installed = [name for name in installed if name.rsplit("-", 2)[0] not in replaced]
-    return Pinned(manifest.modules, manifest.compilers, installed, manifest.packages)
+    # The backend is that of the hpctorch which builds, so that a rebuild has its fixes.
+    packages = {name: package for name, package in manifest.packages.items() if package.kind != "backend"}
+    official_torch = manifest.official.wheels["torch"].sha256 if manifest.official else ""
+    return Pinned(manifest.modules, manifest.compilers, installed, packages, official_torch)
 
 
 def confirm_the_same(wanted: Pinned, host: Host, plan: Plan, installed: Sequence[str]) -> None:
@@ -126,8 +134,10 @@ def confirm_the_same(wanted: Pinned, host: Host, plan: Plan, installed: Sequence
         then = wanted.packages.get(name)
         is_by_commit = then and then.is_its_commit and now.is_its_commit
         if then and (now.commit != then.commit if is_by_commit else now.identity != then.identity):
-            what = "the official torch wheel and its MPI backend" if then.kind == "prebuilt" else f"{name}'s sources"
-            gone.append(f"{what} as they were, in {then.source or 'the index'}")
+            gone.append(f"{name}'s sources as they were, in {then.source or 'the index'}")
+    official = plan.environment.official
+    if wanted.official_torch and official and official.wheels["torch"].sha256 != wanted.official_torch:
+        gone.append(f"the official torch wheel whose SHA-256 is {wanted.official_torch}")
     # A login node may differ from the one that compiled.
     if wanted.compilers and not host.submits and host.toolchain.identity != wanted.compilers["identity"]:
         gone.append(f"the compiler and flags that were behind {wanted.compilers['cxx']}")

@@ -17,9 +17,10 @@ from hpctorch.plan.facts import Official
 from hpctorch.plan.variables import is_on
 from hpctorch.probes.verify import NO_GPU
 from hpctorch.secrets import HIDDEN, redact
+from hpctorch.site.mpi_backend import PACKAGE as BACKEND_PACKAGE
 
 MANIFEST = "manifest.json"
-_ON_A_GPU = ("gpu", "gpu-mpi", "nccl")
+_ON_A_GPU = ("gpu", "gpu-mpi", "gpu-stream", "nccl")
 
 
 def now() -> str:
@@ -71,7 +72,8 @@ class Manifest:
     setup_folder: str = ""
     profile: Mapping[str, Any] = field(default_factory=dict)
     failure: str = ""  # of a later verify
-    official: Official | None = None  # of a prebuilt torch, for which packages["torch"] is the MPI backend
+    official: Official | None = None  # of a prebuilt torch, which is not among the packages
+    mpi_backend: str = ""  # hpctorch or upstream; a build that does not say has upstream's, without its cures
     lacks: str = ""  # what the official wheel has and this build does not, with the keys that add it
     copy_of: str = ""  # the build in paths.scratch that a job has verified
 
@@ -86,7 +88,7 @@ class Manifest:
             raise BuildError(f"{path} is not a manifest that this hpctorch can read") from None
         # An earlier release could mistake part of the prefix for a secret.
         prefix = str(path.resolve().with_name("env")) if HIDDEN in manifest.prefix else manifest.prefix
-        return replace(manifest, expectations=expectations, prefix=prefix)
+        return _rename_prebuilt_backend(replace(manifest, expectations=expectations, prefix=prefix))
 
     def write(self, folder: Path) -> None:
         """It stays private until the build is published, since a profile may hold secrets that no pattern knows."""
@@ -120,6 +122,17 @@ class Manifest:
     def after_failing(self, fault: Finding) -> Manifest:
         where = f"on {socket.gethostname()} at {now()}"
         return replace(self, failure=redact(f"it failed verify {where}: {fault.name}: {fault.summary}"))
+
+
+def _rename_prebuilt_backend(manifest: Manifest) -> Manifest:
+    """Migrate the manifest of a prebuilt torch that lists its MPI backend under the name torch."""
+    if not manifest.official or "torch" not in manifest.packages:
+        return manifest
+    packages = dict(manifest.packages)
+    backend = replace(packages.pop("torch"), kind="backend")
+    torch = {key: value for key, value in manifest.profile.get("torch", {}).items() if key != "mpi_source"}
+    profile = {**manifest.profile, "torch": torch}
+    return replace(manifest, packages={BACKEND_PACKAGE: backend, **packages}, profile=profile)
 
 
 def _implied_expectations(manifest: Manifest) -> Expectations:

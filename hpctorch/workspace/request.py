@@ -17,6 +17,7 @@ class Pinned:
     compilers: Mapping[str, str] = field(default_factory=dict)
     environment: Sequence[str] = ()
     packages: Mapping[str, BuiltPackage] = field(default_factory=dict)
+    official_torch: str = ""  # the SHA-256 of a prebuilt torch's wheel
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def nearest(
 def store_wheel(store: Store, host: Host, plan: Plan, package: PackagePlan) -> None:
     """Once it has been installed and has passed verify."""
     origins = identity.own_folders(host.site, plan.environment)
-    executor, linked = Executor({**host.shell.env, **host.compile_variables(plan, plan.torch)}), set()
+    executor, linked = Executor({**host.shell.env, **host.compile_variables(plan, plan.first)}), set()
     for binary in wheels.binaries_of(wheel_of(package), plan.site_packages(plan.prefix)):
         found = loader.resolved(executor, binary)
         linked |= {Path(found[name]).resolve() for name in elf.needed(binary) if name in found}
@@ -99,7 +99,7 @@ def asked(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
         "conda packages": dict.fromkeys(plan.install.conda, ""),
         identity.NODE: {"": site.container or toolchain.platform_name()},
     }
-    for package in (plan.torch, plan.packages[name]):
+    for package in (plan.first, plan.packages[name]):
         whose = "" if package.name == name else "torch's "
         patches = [Path(expand(patch, environ, strict=False)) for patch in package.patches]
         groups |= {
@@ -107,7 +107,7 @@ def asked(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
             f"{whose}patches": {path.name: path.is_file() and files.digest(path) for path in patches},
             f"{whose}variables": package.shaping,
         }
-    recipe = {identity.RECIPE: plan.torch.inputs[identity.RECIPE]}
+    recipe = {identity.RECIPE: plan.first.inputs[identity.RECIPE]}
     return {**identity.digested(groups, {"workspace": str(site.paths.workspace)}), **recipe}
 
 
@@ -115,4 +115,4 @@ def _source_state(package: PackagePlan, environ: Mapping[str, str], ours: list[P
     location = expand(package.source.location, environ, strict=False)
     if package.source.kind == "folder" and os.path.isdir(location):
         return sources.folder_state(Git(Executor(environ)), Path(location), ours)
-    return location, package.source.ref or (package.version if package.source.kind == "prebuilt" else "")
+    return location, package.source.ref or (package.version if package.source.kind == "backend" else "")

@@ -106,16 +106,20 @@ def _has_its_torch(prefix: Path, manifest: Manifest) -> bool:
 
 def recalls(manifest: Manifest) -> Iterator[Finding]:
     for row in data.recalls().faults:
-        if manifest.generation < row.fixed_in and _applies(row, manifest):
+        if _applies(row, manifest):
             summary = f"it should be rebuilt, because {row.reason}"
             yield Finding("outdated", WARNING, summary, fix="run its `hpctorch build` command again")
 
 
 def _applies(row: Recall, manifest: Manifest) -> bool:
-    torch = manifest.packages["torch"]
+    """Tell whether a build meets all the conditions of a row."""
+    if row.fixed_in is not None and manifest.generation >= row.fixed_in:
+        return False
+    variables = next(iter(manifest.packages.values())).variables
     return (
-        within(torch.version, row.torch)
+        within(manifest.expectations.version, row.torch)
+        and row.names_backend in (None, bool(manifest.mpi_backend))
         and (not row.environment or any(re.fullmatch(row.environment, name) for name in manifest.environment))
-        and row.recorded in (None, bool(torch.variables))
-        and all(re.fullmatch(pattern, torch.variables.get(name, "")) for name, pattern in row.variables.items())
+        and row.recorded in (None, bool(variables))
+        and all(re.fullmatch(pattern, variables.get(name, "")) for name, pattern in row.variables.items())
     )

@@ -36,7 +36,7 @@ for _ in range({ROUNDS}):
 
 def run(lab, scratch):
     settings = [f"{key}=null" for key in ("torch.source", "torch.env", "torchvision.source", "conda.packages")]
-    settings += [f"torch.mpi_source={os.environ['LAB_SOURCES']}/pytorch", f"paths.store={scratch}/store"]
+    settings += [f"paths.store={scratch}/store"]
     settings += [f"paths.cache={lab.workspace}/cache", *["torchvision=false"] * ("torchvision" not in PACKAGES)]
     options = ["--prebuilt", "--torch", TORCH, *(word for setting in settings for word in ("--set", setting))]
     output(*lab.build(*options, "--until", "fetch", workspace=scratch / "warming"))

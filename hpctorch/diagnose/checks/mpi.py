@@ -12,8 +12,8 @@ from hpctorch.diagnose.checks.subject import Subject, failed, fault, for_the_job
 from hpctorch.diagnose.checks.toolchain import build_mpi_program, not_built
 from hpctorch.diagnose.finding import NOTE, WARNING, Finding
 from hpctorch.plan.ranks import two_ranks, with_launch_settings
+from hpctorch.site.mpi_backend import UPSTREAM_FILE
 
-BACKEND = "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp"
 LAUNCH_SECONDS = 120
 ONE_MPI = "load one MPI in modules.load, and take compilers.cc, compilers.cxx and mpi.launcher from it"
 
@@ -80,7 +80,7 @@ def ranks(subject: Subject) -> Iterator[Finding]:
 
 
 def gpu_aware(subject: Subject) -> Iterator[Finding]:
-    """torch decides in cudaAwareMpiCheck, so what that function asks of the MPI is read from the checkout."""
+    """Check that this MPI takes GPU memory. Upstream's backend has its own test, which is read from the sources."""
     gpu = subject.site.gpu
     if not (subject.site.mpi.gpu_aware and gpu):
         return
@@ -88,14 +88,14 @@ def gpu_aware(subject: Subject) -> Iterator[Finding]:
     if "library" not in facts:
         yield not_built()
         return
-    test = "".join(re.findall(r"bool cudaAwareMpiCheck\(\) \{.*?\n\}", subject.source(BACKEND), re.DOTALL))
+    test = "".join(re.findall(r"bool cudaAwareMpiCheck\(\) \{.*?\n\}", subject.source(UPSTREAM_FILE), re.DOTALL))
     names = set(re.findall(r"\w+", re.sub(r"//.*", "", test)))
     library = _library(facts)
     otherwise = "or set mpi.gpu_aware: false and send GPU tensors over NCCL"
     cray_switch = "MPICH_GPU_SUPPORT_ENABLED"
     if facts.get("cuda_aware") == "1" and gpu.kind == "cuda":
         yield from _ask_open_mpi(subject, otherwise)
-    elif cray_switch in names and "gpu_query" in facts:
+    elif (subject.site.backend or cray_switch in names) and "gpu_query" in facts:
         if {**subject.executor.env, **subject.site.run_env}.get(cray_switch) == "1":
             yield ok(f"this torch takes GPU tensors over {library} when {cray_switch} is 1, and it is")
         else:
@@ -104,10 +104,12 @@ def gpu_aware(subject: Subject) -> Iterator[Finding]:
     elif _family(library) == "Open MPI" and gpu.kind == "cuda":
         evidence = f"{library}: its mpi-ext.h does not set MPIX_CUDA_AWARE_SUPPORT to 1"
         yield fault("this Open MPI was built without CUDA", evidence, f"load one that was built with it, {otherwise}")
+    elif subject.site.backend:
+        yield Finding("", NOTE, f"{library} cannot be asked whether it takes GPU memory; verify will try it")
     elif not names or names - set(data.checks().upstream_gpu_test) or "MPIX_Query_cuda_support" not in names:
         yield Finding("", NOTE, f"these sources have their own test for GPU-aware MPI; verify will try it on {library}")
     else:
-        evidence = f"cudaAwareMpiCheck in {BACKEND} asks only Open MPI, and only about CUDA"
+        evidence = f"cudaAwareMpiCheck in {UPSTREAM_FILE} asks only Open MPI, and only about CUDA"
         fix = f"change that function with torch.patches or a fork, {otherwise}"
         yield fault(f"this torch will refuse GPU tensors over {library}", evidence, fix)
 

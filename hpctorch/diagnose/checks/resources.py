@@ -60,7 +60,7 @@ def tmpdir(subject: Subject) -> Iterator[Finding]:
     if not subject.tmp or (subject.host.submits and not subject.tmp.is_relative_to(subject.site.paths.workspace)):
         yield for_the_job("the free space in TMPDIR")
         return
-    jobs = 1 if subject.host.submits else int(subject.plan.torch.variables["MAX_JOBS"])
+    jobs = 1 if subject.host.submits else int(subject.plan.first.variables["MAX_JOBS"])
     needed = max(2**20, (_need(subject, "tmp") + _need(subject, "tmp_per_job") * jobs) * GB)
     yield from list(_shortages(subject.tmp, "tmp", needed, 10 + 10 * jobs)) or [
         ok(f"{subject.tmp} has enough free space")

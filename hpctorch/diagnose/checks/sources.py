@@ -54,7 +54,7 @@ def _fetch_advice(package: PackagePlan) -> str:
 
 
 def submodules(subject: Subject) -> Iterator[Finding]:
-    torch, known = subject.plan.torch, data.checks()
+    torch, known = subject.plan.first, data.checks()
     # Any value of USE_SYSTEM_LIBS turns off setup.py's demand for all of them.
     demanded = [] if subject.executor.env.get("USE_SYSTEM_LIBS") else list(_declared(torch.tree))
     demanded += [inner for name in known.nested_submodules for inner in _declared(torch.tree / name)]

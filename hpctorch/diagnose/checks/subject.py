@@ -39,7 +39,7 @@ class Subject:
 
     @property
     def tree(self) -> Path:
-        return self.plan.torch.tree
+        return self.plan.first.tree
 
     @property
     def python(self) -> str:

@@ -13,7 +13,7 @@ from hpctorch.plan import versions
 
 def judge(subject: Subject, name: str, found: str, evidence: str, fix: str) -> Iterator[Finding]:
     """Against the checkout's own minimum, else the table's, and against the known limits. `fix` has {} for a range."""
-    torch = subject.plan.torch.version
+    torch = subject.plan.torch_version
     release = versions.release(torch)
     tabled = release.python[0] if name == "python" else release.oldest.get(name, "")
     oldest = (subject.stated_minimum(name) if name in data.checks().minimums else "") or tabled
@@ -29,7 +29,7 @@ def judge(subject: Subject, name: str, found: str, evidence: str, fix: str) -> I
 
 
 def torchvision(subject: Subject) -> Iterator[Finding]:
-    torch = subject.plan.torch.version
+    torch = subject.plan.torch_version
     if not versions.is_known(torch):
         yield Finding("", NOTE, f"torch {torch} is newer than hpctorch's tables, so the newest known limits apply")
     elif vision := subject.plan.packages.get("torchvision"):
@@ -47,7 +47,7 @@ def torchvision(subject: Subject) -> Iterator[Finding]:
 
 
 def python(subject: Subject) -> Iterator[Finding]:
-    torch = subject.plan.torch.version
+    torch = subject.plan.torch_version
     found = subject.executor.output(subject.python, "-c", "import platform; print(platform.python_version())").strip()
     _, usual, newest = versions.release(torch).python
     evidence, fix = f"{subject.python} is {found}", f"--set conda.python={usual}"

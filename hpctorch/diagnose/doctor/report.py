@@ -23,7 +23,9 @@ class Report:
         survey, machine = self.survey, self.survey.machine
         rows = {"python": survey.facts["python"]}
         if survey.torch:
-            backend = "with MPI" if survey.torch["has_mpi"] else "without MPI"
+            backend = (
+                f"with MPI ({survey.torch['mpi_backend']}'s backend)" if survey.torch["has_mpi"] else "without MPI"
+            )
             rows["torch"] = f"{survey.torch['version']}, {backend}\n{survey.torch['path']}"
         for role in dict.fromkeys(["nccl", "plugin", "libfabric", "mpi", *(each.role for each in survey.libraries)]):
             copies = []
