@@ -47,6 +47,7 @@ summaries:
   - 'failed \(exitcode: '
   - 'error: \*\*\* (?:step|job) .* cancelled at'
   - 'srun: error: .*(?:exited with exit code|terminated|aborted|killed)'
+  - 'srun: job step aborted'  # it can arrive in the middle of the traceback of the rank that aborted
   - 'terminate called '
   - 'mpi_abort was invoked'
   - 'detected that one or more processes exited'

@@ -1,4 +1,4 @@
-"""Checks that both ranks of an MPI job ended with the weights of a Gloo job. Usage: compare.py MPI_FOLDER GLOO_FOLDER"""
+"""Checks that an MPI job ended with the weights of a Gloo job. Usage: compare.py MPI_FOLDER GLOO_FOLDER"""
 
 import sys
 
