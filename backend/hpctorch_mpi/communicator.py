@@ -50,6 +50,7 @@ class Communicator:
         self.has_gpu_buffers = False
         # After a failure the ranks may be out of step, and a later collective could combine the wrong tensors.
         self.failure: BaseException | None = None
+        self.message_failure: BaseException | None = None
         self._handshake = bytearray(HANDSHAKE.size)
         self._handshake_message = (self._handshake, MPI.DOUBLE)
         self._request = MPI.Request()

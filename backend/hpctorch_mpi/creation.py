@@ -94,6 +94,8 @@ def prepare_group(arguments: dict[str, Any], backends: set[str]) -> Iterator[Gro
     ranks = arguments["global_ranks_in_group"]
     is_default = not ranks
     uses_mpi = "mpi" in backends
+    if backends != {"mpi"} or (dist.is_initialized() and dist.get_backend() != "mpi"):
+        get_registry().world.has_other_backends = True
     if uses_mpi and not is_default and not get_registry().world_ranks:
         number_ranks(dist.get_rank(), arguments["timeout"])
     is_member = is_default or dist.get_rank() in ranks

@@ -100,9 +100,9 @@ def init_process_group(original: Callable[..., Any], arguments: Arguments) -> An
     if world_size is not None:
         rank = launcher.read_number(os.environ, "RANK")
     # Programs for MPI often pass 0 or 1 here as a placeholder, which torch has always ignored.
-    if arguments.get("world_size", -1) > 1:
+    if (arguments.get("world_size") or 0) > 1:
         world_size = arguments["world_size"]
-        if arguments.get("rank", -1) >= 0:
+        if arguments.get("rank") not in (None, -1):
             rank = arguments["rank"]
     start_mpi(world_size)
     from hpctorch_mpi import creation

@@ -16,13 +16,16 @@ from hpctorch_mpi.world import World
 # The tags below these are those of `departures`.
 CREATION_TAG = 2
 FIRST_MEETING_TAG = 3
+MEETINGS = 2
 
 
 def make_communicator(world: World, world_ranks: Sequence[int], name: str, timeout: float) -> Communicator:
     """Make a communicator for some ranks of MPI's world, in the given order. Only those ranks call this."""
     world.check_caller()
     with world.progress.turn:
-        meet(world, world_ranks, name, timeout)
+        # A rank that timed out has still sent its messages, so only a second meeting shows that all are really here.
+        for meeting_number in range(MEETINGS):
+            meet(world, world_ranks, meeting_number, name, timeout)
         everyone = world.control.Get_group()
         members = everyone.Incl(world_ranks)
         comm = world.control.Create_group(members, CREATION_TAG)
@@ -34,7 +37,7 @@ def make_communicator(world: World, world_ranks: Sequence[int], name: str, timeo
         return Communicator(world, comm, world_ranks, name)
 
 
-def meet(world: World, world_ranks: Sequence[int], name: str, timeout: float) -> None:
+def meet(world: World, world_ranks: Sequence[int], meeting_number: int, name: str, timeout: float) -> None:
     """Wait until all members are here, because MPI_Comm_create_group has no timeout.
 
     This is a dissemination barrier. Each round doubles the distance to the peers, so n ranks need log2(n) rounds.
@@ -42,7 +45,7 @@ def meet(world: World, world_ranks: Sequence[int], name: str, timeout: float) ->
     size = len(world_ranks)
     position = world_ranks.index(world.rank)
     # Ranks that list different members use different tags, and never meet.
-    members_hash = zlib.crc32(array.array("i", world_ranks))
+    members_hash = zlib.crc32(array.array("i", [meeting_number, *world_ranks]))
     tag = FIRST_MEETING_TAG + members_hash % (world.largest_tag - FIRST_MEETING_TAG)
     distance = 1
     while distance < size:

@@ -6,7 +6,9 @@ for matching and order apply. It gives the payload's size and type, which the re
 
 from __future__ import annotations
 
+import math
 import struct
+import time
 from collections.abc import Sequence
 
 import torch
@@ -18,7 +20,7 @@ from hpctorch_mpi.collective import describe_values
 from hpctorch_mpi.communicator import Communicator
 from hpctorch_mpi.errors import describe_timeout, make_error
 from hpctorch_mpi.staging import HOST, Staging, find_device, get_memory
-from hpctorch_mpi.work import Work
+from hpctorch_mpi.work import Callback, Work
 
 # The payload's tag and its size in bytes, and a text that describes the message.
 HEADER = struct.Struct("qq80s")
@@ -31,6 +33,9 @@ class Message(Work):
 
     def __init__(self, communicator: Communicator, description: str, tensor: Tensor, tag: int, timeout: float) -> None:
         super().__init__(description, communicator.name)
+        if communicator.message_failure is not None:
+            problem = f"was not started, because an earlier message failed: {communicator.message_failure!r}"
+            raise make_error(description, communicator.name, problem)
         if tag < 0:
             raise ValueError(f"The MPI backend needs a tag of 0 or more, but got {tag}.")
         self._communicator = communicator
@@ -42,20 +47,22 @@ class Message(Work):
         self._staging = Staging(find_device([tensor]), communicator.may_use_gpu)
         self._staging.wait_for_inputs()
         self._requests: list[MPI.Request] = []
+        # The group's timeout runs only while the program waits. Polling is no wait: it may be for an optional message.
+        self._awaited_since = math.inf
 
     def wait(self, timeout: float) -> None:
+        # After a timeout that was given to wait(), the program may wait again.
+        if not timeout:
+            self._note_wait()
         progress = self._world.progress
-        limit = timeout or self._timeout
         with progress.turn:
-            has_ended = progress.wait_until(self._has_ended, min(limit, SUSPICION_SECONDS))
-            if not has_ended:
-                has_ended = progress.wait_until(self._has_ended_or_failed, limit - SUSPICION_SECONDS)
-            # After a timeout that was given to wait(), the program may wait again.
-            if not has_ended and timeout:
-                raise make_error(self.description, self.group_name, describe_timeout(limit))
-            if not has_ended:
-                self._give_up(describe_timeout(limit))
+            if not progress.wait_until(self._has_ended, timeout or math.inf):
+                raise make_error(self.description, self.group_name, describe_timeout(timeout))
         super().wait(0)
+
+    def add_callback(self, callback: Callback) -> None:
+        self._note_wait()
+        super().add_callback(callback)
 
     def is_completed(self) -> bool:
         self._has_ended()
@@ -64,10 +71,17 @@ class Message(Work):
     def advance(self) -> bool:
         """Take the next step if it is ready, and tell whether the message has ended."""
         try:
-            return self._step()
+            if self._step():
+                return True
+            self._check_for_hope()
         except Exception as error:
-            self._note_failure(error)
+            self.error = error
+            if any(self._requests):
+                # The message may still come, and a later recv would then take it for its own.
+                self._communicator.message_failure = error
+                self._world.note_failure(self)
             return True
+        return False
 
     def _step(self) -> bool:
         raise NotImplementedError
@@ -76,38 +90,27 @@ class Message(Work):
         """List the ranks of the group that must all have left before this message is hopeless."""
         raise NotImplementedError
 
-    def _cancel(self) -> None:
-        """Take back what can be taken back."""
+    def _note_wait(self) -> None:
+        self._awaited_since = min(self._awaited_since, time.monotonic())
 
     def _has_ended(self) -> bool:
-        if not self._finished.is_set():
+        if not self.is_finishing():
             self._world.progress.advance()
         return self.is_finishing()
 
-    def _has_ended_or_failed(self) -> bool:
-        if self._has_ended():
-            return True
+    def _check_for_hope(self) -> None:
+        """Raise if the program has waited for too long, or waits for a rank that has left."""
+        waited = time.monotonic() - self._awaited_since
+        if waited > self._timeout:
+            raise make_error(self.description, self.group_name, describe_timeout(self._timeout))
+        # A rank that is itself leaving asks nobody any more.
+        if waited < SUSPICION_SECONDS or self._world.refusal:
+            return
         awaited = self._list_awaited_ranks()
         world_ranks = self._communicator.world_ranks
         if awaited and all(self._world.departures.has_left(world_ranks[rank]) for rank in awaited):
-            self._give_up("cannot complete, because the other rank has left the job.")
-            return True
-        return False
-
-    def _give_up(self, problem: str) -> None:
-        with self._world.progress.lock:
-            if not self._world.progress.remove(self):
-                return
-            self._cancel()
-            self._note_failure(make_error(self.description, self.group_name, problem))
-        self.finish()
-
-    def _note_failure(self, error: Exception) -> None:
-        self.error = error
-        if any(self._requests):
-            self._world.note_failure(self)
-        else:
-            self._world.note_failure(None)
+            problem = "cannot complete, because the other rank has left the job."
+            raise make_error(self.description, self.group_name, problem)
 
 
 class Send(Message):
@@ -191,12 +194,6 @@ class Receive(Message):
         # Each rank begins with its successor, so that not all of them ask rank 0.
         rank = self._communicator.rank
         return [*range(rank + 1, self._communicator.size), *range(rank)]
-
-    def _cancel(self) -> None:
-        if self._has_header:
-            return
-        self._requests[0].Cancel()
-        self._requests[0].Wait(self._status)
 
 
 def split_payload(flat: Tensor) -> Sequence[Tensor]:

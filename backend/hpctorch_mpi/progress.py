@@ -47,14 +47,6 @@ class Progress:
             if not self.has_tasks.is_set():
                 self.has_tasks.set()
 
-    def remove(self, task: Task) -> bool:
-        """Stop advancing a task. Return False if it has ended already."""
-        with self.lock:
-            if task not in self._tasks:
-                return False
-            del self._tasks[task]
-            return True
-
     def advance(self) -> None:
         """Advance every task once."""
         with self.lock:

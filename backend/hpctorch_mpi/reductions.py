@@ -96,17 +96,17 @@ class ScalarSum(Collective):
         dtype = tensor.dtype
         self._count = tensor.numel()
         self.description = describe_all_reduce((self._count,), dtype, op_number)
-        self._tensor = tensor
+        # This alias keeps the memory alive, even if the program gives its tensor other memory meanwhile.
+        self._tensor = tensor.data
         self._op_number = op_number
         self._typecode = ARRAY_TYPECODES[dtype]
-        self._memory = MPI.memory.fromaddress(tensor.data_ptr(), tensor.nbytes)
 
     def list_values(self) -> Sequence[float]:
-        return array.array(self._typecode, self._memory.tobytes())
+        return array.array(self._typecode, get_memory(self._tensor).tobytes())
 
     def run(self, communicator: Communicator, totals: Sequence[float]) -> None:
         results = finish_scalar_sum(totals, self._count, self._op_number, communicator.size)
-        self._memory[:] = array.array(self._typecode, results)
+        get_memory(self._tensor)[:] = array.array(self._typecode, results)
 
 
 class StagedScalarSum(TensorCollective):
@@ -137,7 +137,7 @@ class DirectSum(Collective):
     def __init__(self, tensor: Tensor) -> None:
         self.description = describe_all_reduce((tensor.numel(),), tensor.dtype, SUM)
         self.is_large = tensor.nbytes > SMALL_BYTES
-        self._tensor = tensor
+        self._tensor = tensor.data
 
     def run(self, communicator: Communicator, totals: Sequence[float]) -> None:
         memory = get_memory(self._tensor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import queue
+import sys
 import threading
 from dataclasses import dataclass
 from typing import Callable
@@ -75,6 +76,7 @@ class ThreadedRunner(InlineRunner):
         self._signals: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
         self._worker_lock = threading.Lock()
+        self._first_failed: Work | None = None
 
     def run(self, collective: Collective, is_async: bool, timeout: float) -> Work | None:
         may_run_here = not is_async or not (collective.is_large or collective.is_on_gpu)
@@ -148,8 +150,10 @@ class ThreadedRunner(InlineRunner):
             elif self._wait_for_caller():
                 self._signals.put(on_closed)
             else:
-                on_closed()
-                return
+                break
+        if self._first_failed and not self._first_failed.is_observed:
+            sys.stderr.write(f"Warning: nothing waited for an operation that failed. {self._first_failed.error}\n")
+        on_closed()
 
     def _wait_for_caller(self) -> bool:
         """Wait for a collective that is running on a caller's thread, and tell whether it has left a job behind."""
@@ -166,6 +170,7 @@ class ThreadedRunner(InlineRunner):
             except Exception as error:
                 self._communicator.note_failure(error)
                 job.work.error = error
+                self._first_failed = self._first_failed or job.work
         try:
             job.work.finish()
         finally:

@@ -19,6 +19,7 @@ class Work:
         self.description = description
         self.group_name = group_name
         self.error: BaseException | None = None
+        self.is_observed = False
         self._callbacks: list[Callback] = []
         self._lock = threading.Lock()
         self._finishing_thread: int | None = None
@@ -26,6 +27,7 @@ class Work:
 
     def wait(self, timeout: float) -> None:
         """Wait for the result, or raise the operation's error. A timeout of 0 leaves the limit to the group."""
+        self.is_observed = True
         is_in_own_callback = self._finishing_thread == threading.get_ident()
         if not is_in_own_callback and not self._finished.wait(timeout or None):
             raise make_error(self.description, self.group_name, describe_timeout(timeout))
@@ -50,6 +52,7 @@ class Work:
 
     def add_callback(self, callback: Callback) -> None:
         """Call a function when the operation ends, or now if it has ended."""
+        self.is_observed = True
         with self._lock:
             if self._finishing_thread is None:
                 self._callbacks.append(callback)

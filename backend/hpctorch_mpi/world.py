@@ -9,12 +9,12 @@ import os
 import sys
 import threading
 import time
-from types import TracebackType
 from typing import NoReturn, Protocol
 
 from mpi4py import MPI
 
 from hpctorch_mpi.departures import Departures
+from hpctorch_mpi.exits import ExitWatcher
 from hpctorch_mpi.progress import Progress
 
 # How often the monitor looks at pending messages, and at everything else.
@@ -22,8 +22,7 @@ BUSY_TICK_SECONDS = 0.002
 IDLE_TICK_SECONDS = 0.25
 # After an uncaught exception, the program's exit handlers and other threads get this long before the job is aborted.
 FAILURE_GRACE_SECONDS = 5.0
-# A rank that exits this soon after an operation has failed does not wait for ever for ranks that may be stuck.
-RECENT_FAILURE_SECONDS = 5.0
+# A rank that exits with a failure waits this long for ranks that may never notice, and then aborts the job.
 PATIENCE_AFTER_FAILURE_SECONDS = 10.0
 
 
@@ -59,10 +58,11 @@ class World:
         self.groups: set[Member] = set()
         # MPI may still write to the buffers of a request that timed out, so these are never freed.
         self._abandoned: dict[int, object] = {}
-        self._operation_failed_at = -math.inf
+        # Whether Gloo or NCCL connects this rank too. Nobody can tell whether another rank waits for it there.
+        self.has_other_backends = False
         # Why this process can no longer use MPI.
         self.refusal: str | None = None
-        self._program_failed_at = math.inf
+        self._exit = ExitWatcher()
         self._monitor = threading.Thread(target=self._watch, name="hpctorch-mpi monitor", daemon=True)
         self._is_watching = self.progress.is_threaded
         if self._is_watching:
@@ -80,8 +80,7 @@ class World:
             )
 
     def note_failure(self, buffers: object) -> None:
-        """Note that an operation has failed, and keep for ever whatever holds the buffers that MPI may still use."""
-        self._operation_failed_at = time.monotonic()
+        """Keep for ever whatever holds the buffers of a failed operation, since MPI may still use them."""
         self._abandoned[id(buffers)] = buffers
 
     def leave(self) -> None:
@@ -89,7 +88,7 @@ class World:
         if self.refusal:
             return
         self.refusal = "after the program has begun to exit, or after MPI has been finalised"
-        if self._program_failed_at < math.inf:
+        if self._exit.raised_at < math.inf and self.size > 1:
             self._abort_for_exception()
         try:
             with self.progress.turn:
@@ -107,14 +106,14 @@ class World:
         if self._must_finalize and not MPI.Is_finalized():
             MPI.Finalize()
 
-    def abort(self, reason: str) -> NoReturn:
+    def abort(self, reason: str, status: int = 1) -> NoReturn:
         """End every rank of the job."""
         try:
             sys.stdout.flush()
             sys.stderr.write(f"Rank {self.rank} aborts the MPI job, because {reason}.\n")
             sys.stderr.flush()
         finally:
-            MPI.COMM_WORLD.Abort(1)
+            MPI.COMM_WORLD.Abort(status)
 
     def _agree_on_thread_level(self) -> int:
         """Find the lowest level of all ranks, since they must all use the same kind of MPI call."""
@@ -123,20 +122,12 @@ class World:
         return level[0]
 
     def _watch_for_exit(self) -> None:
-        """Notice an uncaught exception, a fork, and a call of MPI_Finalize by the user's program."""
-        print_exception = sys.excepthook
-
-        def note_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-            print_exception(kind, error, trace)
-            is_interactive = hasattr(sys, "ps1") or sys.flags.inspect
-            if self.size > 1 and not is_interactive:
-                self._program_failed_at = time.monotonic()
+        """Notice a fork, and a call of MPI_Finalize by the user's program."""
 
         def note_fork() -> None:
             self.refusal = "in a forked process, such as a worker of a DataLoader"
             self._must_finalize = False
 
-        sys.excepthook = note_exception
         os.register_at_fork(after_in_child=note_fork)
         # MPI_Finalize begins by deleting the attributes of COMM_SELF.
         key = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, value: self.leave())
@@ -152,7 +143,7 @@ class World:
                 time.sleep(BUSY_TICK_SECONDS)
                 self.progress.advance()
                 self.progress.note_if_idle()
-            if time.monotonic() - self._program_failed_at > FAILURE_GRACE_SECONDS:
+            if time.monotonic() - self._exit.raised_at > FAILURE_GRACE_SECONDS and self.size > 1:
                 self._abort_for_exception()
             for group in list(self.groups):
                 blockage = group.describe_blockage()
@@ -162,7 +153,7 @@ class World:
     def _wait_for_other_ranks(self) -> None:
         """Finish what was started, and answer those who wait for this rank, until every rank is leaving."""
         patience = math.inf
-        if time.monotonic() - self._operation_failed_at < RECENT_FAILURE_SECONDS:
+        if self._exit.status and (self._abandoned or self.has_other_backends):
             patience = PATIENCE_AFTER_FAILURE_SECONDS
         for group in list(self.groups):
             group.close()
@@ -175,7 +166,7 @@ class World:
             return bool(barrier) and barrier[0].Test()
 
         if not self.progress.wait_until(have_all_left, patience):
-            self.abort("it exits after a failed operation, and other ranks do not")
+            self.abort(f"it exits with status {self._exit.status}, and other ranks do not follow", self._exit.status)
         self.progress.wait_until(self._are_tasks_done, timeout=0.1)
 
     def _are_tasks_done(self) -> bool:

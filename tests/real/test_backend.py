@@ -52,6 +52,8 @@ def test_groups_and_collectives_do_not_grow_the_process(user):
         (SRUN, "leaves_before_a_collective", "MPI all_reduce of 5000", "mpi-rank-left"),
         (SRUN, "leaves_before_a_message", "MPI recv of 1", "mpi-rank-left"),
         (f"{MPIRUN} 2", "leaves_before_a_new_group", "MPI new_group", "mpi-rank-left"),
+        (SRUN, "leaves_before_a_future", "MPI recv of 1", "mpi-rank-left"),
+        (SRUN, "exits_while_the_other_waits_in_gloo", "it exits with status 3", "fault"),
     ],
 )
 def test_a_rank_that_fails_or_leaves_ends_the_job(user, launcher, ending, words, cause):
@@ -65,6 +67,7 @@ def test_a_rank_that_fails_or_leaves_ends_the_job(user, launcher, ending, words,
     "ending",
     [
         "one_rank_works_on_alone",
+        "an_exit_is_caught",
         "a_daemon_thread_still_listens",
         "the_program_finalises_mpi",
         "the_default_group_is_made_again",

@@ -297,6 +297,8 @@ def case_a_timeout_names_the_operation_and_the_group():
     if RANK == 0:
         with raises("MPI recv of 3 float32 values from rank 1 in group slow", "timed out after 1 s"):
             dist.recv(blank(3), 1, group)
+        with raises("an earlier message failed"):
+            dist.recv(blank(3), 1, group)
         with raises("MPI all_reduce of 5000 float32 values with SUM in group slow", "timed out after 1 s"):
             dist.all_reduce(blank(5000), group=group)
     dist.barrier()
@@ -304,6 +306,32 @@ def case_a_timeout_names_the_operation_and_the_group():
     if RANK != 0:
         with raises("timed out after 1 s"):
             dist.all_reduce(blank(5000), group=group)
+
+
+def case_a_rank_that_is_late_for_a_new_group_gets_an_error_too():
+    if RANK == LAST:
+        time.sleep(2)
+    if RANK in (1, LAST):
+        with raises("MPI new_group", "timed out after 1 s"):
+            dist.new_group([1, LAST], timeout=timedelta(seconds=1))
+    else:
+        dist.new_group([1, LAST])
+
+
+def case_a_tensor_may_get_other_memory_while_it_is_reduced():
+    if RANK != 0:
+        time.sleep(0.2)
+    tensors = [blank(5000), blank(4)]
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    results = [tensor.data for tensor in tensors] if RANK else []
+    for tensor in tensors:
+        if RANK == 0:
+            tensor.data = tensor.data.clone()
+    litter = [torch.full((4,), 77.0) for _ in range(20)]
+    for work in works:
+        work.wait()
+    assert all(result.eq(SIZE).all() for result in results)
+    assert all(tensor.eq(77).all() for tensor in litter)
 
 
 def case_ctrl_c_interrupts_a_wait():

@@ -1,5 +1,6 @@
 """Ways in which a job of two ranks can end. Usage: endings.py NAME"""
 
+import contextlib
 import os
 import sys
 import threading
@@ -28,6 +29,26 @@ def leaves_before_a_message():
 def leaves_before_a_new_group():
     if dist.get_rank() == 0:
         dist.new_group()
+
+
+def leaves_before_a_future():
+    if dist.get_rank() == 0:
+        dist.irecv(torch.ones(1), 1).get_future().wait()
+
+
+def exits_while_the_other_waits_in_gloo():
+    group = dist.new_group(backend="gloo")
+    if dist.get_rank() == 1:
+        sys.exit(3)
+    dist.barrier(group)
+
+
+def an_exit_is_caught():
+    dist.new_group(backend="gloo")
+    with contextlib.suppress(SystemExit):
+        sys.exit(3)
+    if dist.get_rank() == 0:
+        time.sleep(12)
 
 
 def one_rank_works_on_alone():
