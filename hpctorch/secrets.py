@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 HIDDEN = "***"
 SHORTEST = 6  # a shorter value would turn up by chance in other text
@@ -35,6 +36,15 @@ def redact(text: str) -> str:
         return text
     text = _CREDENTIALS.sub(lambda found: f"{HIDDEN}@" if found[0].endswith("@") else HIDDEN, text)
     return _TRAILING_SECRET.sub(rf"\1{HIDDEN}", text)
+
+
+def hide_url(url: str) -> str:
+    """Keep only a download's host and its file's name. A token may stand anywhere in a path or a query."""
+    parts = urlsplit(url)
+    if parts.scheme == "file":
+        return url
+    host = parts.netloc.rpartition("@")[2]
+    return f"{parts.scheme}://{host}/{HIDDEN}/{parts.path.rpartition('/')[2]}"
 
 
 def is_secret(name: str, value: str = "") -> bool:

@@ -1,6 +1,8 @@
 """What the tests share: a user at a shell, the miniature's repositories, and real tools from conda-forge."""
 
+import base64
 import fcntl
+import hashlib
 import json
 import multiprocessing
 import os
@@ -337,17 +339,29 @@ def mapped(name):
     return f"import torch; print(*sorted(path for path in {lines} if {name!r} in path.rpartition('/')[2]))"
 
 
-def wheel_that_needs(folder, name, requirement, version="1"):
-    folder.mkdir(exist_ok=True)
+def make_wheel(path, contents, requirements=()):
+    """Write a small wheel with these files, and a RECORD that has their hashes."""
+    name, version, *tags = path.stem.split("-")
     info = f"{name}-{version}.dist-info"
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(
-            f"{info}/METADATA",
-            f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: {requirement}\n",
-        )
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", "")
-        wheel.writestr(f"{name}.py", "")
+    needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requirements)
+    contents = {
+        **contents,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {'-'.join(tags)}\n",
+    }
+    record = f"{info}/RECORD,,\n"
+    for member, text in contents.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+        record += f"{member},sha256={digest},{len(text)}\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, text in {**contents, f"{info}/RECORD": record}.items():
+            wheel.writestr(member, text)
+    return path
+
+
+def wheel_that_needs(folder, name, requirement, version="1"):
+    make_wheel(folder / f"{name}-{version}-py3-none-any.whl", {f"{name}.py": ""}, [requirement])
 
 
 def cuda():
@@ -425,3 +439,14 @@ def make_prebuilt_user(folder, slurm):
     user.said = user.build().text
     user.first = user.current
     return user
+
+
+def edit_in_secret(path):
+    """Change a file's last byte, and keep its size and its mtime."""
+    status = path.stat()
+    with path.open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        last = file.read(1)
+        file.seek(-1, os.SEEK_END)
+        file.write(b" " if last != b" " else b"\n")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -2,9 +2,15 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 from support import ROOT, run, tool, write
+
+from hpctorch.plan.planner import dry_plan
+from hpctorch.site.load import load
+
+HOOK_VARIABLES = ("CMAKE_PROJECT_INCLUDE", "CMAKE_TOOLCHAIN_FILE")
 
 
 @pytest.mark.parametrize(
@@ -30,3 +36,13 @@ def configure_with_the_hook(folder, blas, library, code=0):
     hook = f"-DCMAKE_PROJECT_INCLUDE={ROOT}/hpctorch/data/forward.cmake"
     cmake = tool("cmake", "cmake") / "bin/cmake"
     return run(cmake, "-S", folder, "-B", folder / "build", hook, env={**os.environ, "BLAS": blas}, code=code)
+
+
+def test_the_hook_reaches_a_torch_that_reads_the_environment_only_after_project(tmp_path):
+    late = 'project(Torch C)\nset(CMAKE_PROJECT_INCLUDE "$ENV{CMAKE_PROJECT_INCLUDE}")\n'
+    report = 'get_directory_property(options LINK_OPTIONS)\nmessage("options=${options}")\n'
+    write(tmp_path / "CMakeLists.txt", f"cmake_minimum_required(VERSION 3.27)\n{late}{report}")
+    variables = dry_plan(load("local", ["torch.version=2.12.0"], {}).site({})).first.variables
+    hooks = {name: f"{ROOT}/hpctorch/data/{Path(variables[name]).name}" for name in HOOK_VARIABLES}
+    cmake = tool("cmake", "cmake") / "bin/cmake"
+    assert "-znoexecstack" in run(cmake, "-S", tmp_path, "-B", tmp_path / "build", env={**os.environ, **hooks}).stderr

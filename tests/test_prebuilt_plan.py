@@ -8,6 +8,7 @@ from support import ROOT, write
 
 from hpctorch.host import cures
 from hpctorch.host.official import OfficialWheels
+from hpctorch.host.pip import Pip
 from hpctorch.plan import batch, routes
 from hpctorch.plan.facts import Toolchain
 from hpctorch.plan.variants import Target, Unserved, choose, is_ideal, variant_of
@@ -128,9 +129,20 @@ def test_the_sites_nccl_is_linked_in_only_if_it_suits_the_wheel(tmp_path, minor,
     write(root / "lib/libnccl.so.2", f"NCCL version 2.{minor}.1+cuda{cuda}.2")
     site = load("local", ["cuda.arch=8.0", f"cuda.nccl={root}"], {}).site({}, {})
     host = SimpleNamespace(site=site, toolchain=Toolchain("cc", "c++", "c++", ""))
-    used = OfficialWheels(host, None, tmp_path, "3.12", heard.append).use_site_nccl(packages)
+    used = OfficialWheels(host, Pip(None, str(tmp_path), tmp_path, heard.append), "3.12").use_site_nccl(packages)
     assert said in heard[0]
     assert bool(used) == own.is_symlink() == said.startswith("using")
+
+
+def test_a_key_that_is_gone_says_so(user):
+    command = ["build", "--site", "local", "--prebuilt", "--dry-run", "--set", "torch.mpi_source=/sources"]
+    assert "torch.mpi_source: unknown key; delete it" in user.hpctorch(*command, code=2).stderr
+
+
+def test_the_profile_can_name_the_variant():
+    assert variant_of(choose(INDEX, replace(SITE, **CUDA, variant="cu126")), SITE) == "cu126"
+    with pytest.raises(Unserved, match="there is no variant cu118, only cpu, cu126"):
+        choose(INDEX, replace(SITE, **CUDA, variant="cu118"))
 
 
 def test_a_dry_run_refuses_a_patch_even_to_upstreams_backend(user):

@@ -16,7 +16,6 @@ from hpctorch_mpi.world import World
 # The tags below these are those of `departures`.
 CREATION_TAG = 2
 FIRST_MEETING_TAG = 3
-MEETINGS = 2
 
 
 def make_communicator(world: World, world_ranks: Sequence[int], name: str, timeout: float) -> Communicator:
@@ -24,8 +23,8 @@ def make_communicator(world: World, world_ranks: Sequence[int], name: str, timeo
     world.check_caller()
     with world.progress.turn:
         # A rank that timed out has still sent its messages, so only a second meeting shows that all are really here.
-        for meeting_number in range(MEETINGS):
-            meet(world, world_ranks, meeting_number, name, timeout)
+        for tag in choose_tags(world, world_ranks):
+            meet(world, world_ranks, tag, name, timeout)
         everyone = world.control.Get_group()
         members = everyone.Incl(world_ranks)
         comm = world.control.Create_group(members, CREATION_TAG)
@@ -37,16 +36,21 @@ def make_communicator(world: World, world_ranks: Sequence[int], name: str, timeo
         return Communicator(world, comm, world_ranks, name)
 
 
-def meet(world: World, world_ranks: Sequence[int], meeting_number: int, name: str, timeout: float) -> None:
+def choose_tags(world: World, world_ranks: Sequence[int]) -> list[int]:
+    """Choose the tags of two meetings. No earlier meeting of these ranks, and none of other ranks, has the same."""
+    members = zlib.crc32(array.array("i", world_ranks))
+    world.meetings[members] += 2
+    numbers = (world.meetings[members] - 1, world.meetings[members])
+    return [FIRST_MEETING_TAG + (members + number) % (world.largest_tag - FIRST_MEETING_TAG) for number in numbers]
+
+
+def meet(world: World, world_ranks: Sequence[int], tag: int, name: str, timeout: float) -> None:
     """Wait until all members are here, because MPI_Comm_create_group has no timeout.
 
     This is a dissemination barrier. Each round doubles the distance to the peers, so n ranks need log2(n) rounds.
     """
     size = len(world_ranks)
     position = world_ranks.index(world.rank)
-    # Ranks that list different members use different tags, and never meet.
-    members_hash = zlib.crc32(array.array("i", [meeting_number, *world_ranks]))
-    tag = FIRST_MEETING_TAG + members_hash % (world.largest_tag - FIRST_MEETING_TAG)
     distance = 1
     while distance < size:
         source = world_ranks[(position - distance) % size]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import collections
 import itertools
 import math
 import os
@@ -51,6 +52,8 @@ class World:
         self.payloads = self.control.Dup()
         self.largest_tag: int = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767
         self.payload_numbers = itertools.count()
+        # How often each set of ranks has met to make a group, by the hash of those ranks.
+        self.meetings: collections.Counter[int] = collections.Counter()
         self._thread_level = self._agree_on_thread_level()
         self.progress = Progress(is_threaded=self._thread_level == MPI.THREAD_MULTIPLE)
         self.departures = Departures(self.control, self.progress)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from hpctorch.errors import UsageError
+from hpctorch.errors import BuildError, UsageError
 from hpctorch.host import files
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.current import refresh_index
@@ -80,7 +80,7 @@ def _refuse_to_lose_edits(layout: Layout, package: str) -> None:
 
 
 def _freed_by_removing(paths: Iterable[Path]) -> tuple[int, int]:
-    """Inodes and bytes. A file that a build has a hard link to stays."""
+    """Count inodes and bytes. A file that has a hard link elsewhere stays."""
     links: Counter[int] = Counter()
     count = freed = 0
     for top in filter(os.path.lexists, paths):
@@ -93,14 +93,31 @@ def _freed_by_removing(paths: Iterable[Path]) -> tuple[int, int]:
 
 
 def _unfinished(workspace: Workspace) -> list[Path]:
-    verified, builds = workspace.verified(), workspace.layout.builds.glob("*")
-    return [path for path in builds if path.name not in verified and not _in_use(workspace, path.name)]
+    """List the builds that were never verified. Any other may be in use, so it is removed only when it is named."""
+    kept = {*workspace.verified(), *workspace.once_verified()}
+    builds = workspace.layout.builds.glob("*")
+    return [path for path in builds if path.name not in kept and not _in_use(workspace, path.name)]
 
 
 def _in_use(workspace: Workspace, build_id: str) -> list[str]:
-    """The reasons to keep it."""
-    as_current = ["it is the current build"] if build_id == workspace.named_current else []
-    return [*as_current, *(f"the venv {venv} is built on it" for venv in venvs.on_build(workspace.layout, build_id))]
+    """List the reasons to keep a build."""
+    reasons = [f"the venv {venv} is built on it" for venv in venvs.on_build(workspace.layout, build_id)]
+    if build_id == workspace.named_current:
+        reasons.insert(0, "it is the current build")
+    if build_id in workspace.state.audiences:
+        reasons.append("it is published, so other users' jobs and venvs may use it")
+    if build_id in workspace.once_verified() and not _has_list_of_venvs(workspace, build_id):
+        reasons.append("there is no record of the venvs that are built on it")
+    return reasons
+
+
+def _has_list_of_venvs(workspace: Workspace, build_id: str) -> bool:
+    """Tell whether every venv of a build was registered. Early releases kept no list, and a purge can take it."""
+    try:
+        manifest = workspace.manifest(build_id)
+    except BuildError:
+        return False
+    return manifest.generation > 1 and workspace.layout.command(build_id).exists()
 
 
 def prune_store(store: Store, days: int) -> str:

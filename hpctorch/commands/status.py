@@ -15,7 +15,7 @@ from hpctorch.workspace.state import Workspace
 def status(workspace: Workspace) -> dict[str, Any]:
     """As `status --json` prints it."""
     state, verified, holder = workspace.state, workspace.verified(), workspace.lock.holder()
-    concerns = {name: standing.of_folder(workspace.layout.builds / name) for name in verified}
+    concerns = {name: standing.of_folder(workspace.layout.builds / name) for name in workspace.once_verified()}
     run = RunRecord.latest(workspace.layout)
     return {
         "workspace": str(workspace.layout.root),

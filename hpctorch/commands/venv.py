@@ -11,7 +11,7 @@ from pathlib import Path
 from shlex import quote
 
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import files, pip, prefixes, shell
+from hpctorch.host import files, guard, shell
 from hpctorch.host.executor import Executor
 from hpctorch.host.requirements import Requirements
 from hpctorch.plan.layout import Layout
@@ -42,7 +42,7 @@ def create(build: Path, folder: Path, contents: Contents) -> str:
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is already there; choose a new folder")
     if unfit := re.search(r"[\s\"'$`\\:]", str(folder)):
-        raise UsageError(f"{str(folder)!r} contains {unfit[0]!r}, which pip.conf or PATH cannot hold")
+        raise UsageError(f"{str(folder)!r} contains {unfit[0]!r}, which its scripts or PATH cannot hold")
     concerns = standing.concerns(build, manifest)
     if damage := next((each.summary for each in concerns if each.name == standing.DAMAGED), ""):
         raise BuildError(f"build {manifest.id} is damaged: {damage}; its `hpctorch build` command repairs it")
@@ -53,7 +53,8 @@ def create(build: Path, folder: Path, contents: Contents) -> str:
             f"{manifest.prefix}/bin/python", "-I", "-m", "venv", *options, folder
         )
         venv_scripts.write(folder, build, Path(manifest.prefix), manifest.profile.get("modules", {}).get("load", ()))
-        pip.guard(folder, manifest.protected)
+        guard.guard(folder, Path(manifest.prefix), manifest.protected)
+        guard.show_to_uv(folder, Path(manifest.prefix), manifest.protected)
         notes = list(_fill(folder, wanted, has_kernel=contents.has_kernel))
     except BaseException:
         for path in list(folder.glob("*")):  # so that the same command can be tried again
@@ -71,7 +72,7 @@ def extend(build: Path, folder: Path, contents: Contents) -> str:
 
 
 def _requirements(manifest: Manifest, contents: Contents) -> Requirements:
-    found = Requirements([prefixes.name_of(Path(wheel)) for wheel in manifest.protected])
+    found = Requirements(list(manifest.protected))
     if contents.earlier:
         found.add_venv(contents.earlier)
     for path in contents.files:

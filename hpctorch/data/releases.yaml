@@ -27,8 +27,8 @@ releases:
   "2.12": {torchvision: "0.27", triton: "3.7", python: ["3.10", "3.13", "3.14"], oldest: {cuda: "12.1", cmake: "3.27", gcc: "11.3"}}
   "2.13": {torchvision: "0.28", triton: "3.7", python: ["3.10", "3.13", "3.15"], oldest: {cuda: "12.1", cmake: "3.27", gcc: "11.3"}}
   "2.14": {torchvision: "0.29", triton: "3.8", python: ["3.10", "3.13", "3.15"], oldest: {cuda: "12.6", cmake: "3.27", gcc: "11.3"}}
-  "2.15": {torchvision: "0.29.2", python: ["3.11", "3.13", "3.15"], oldest: {cuda: "12.6", cmake: "3.27", gcc: "11.3"}}
-  "2.16": {torchvision: "0.29.2", python: ["3.11", "3.13", "3.15"], oldest: {cuda: "12.6", cmake: "3.27", gcc: "11.3"}}
+  "2.15": {torchvision: "0.29.2", triton: "3.9", python: ["3.11", "3.13", "3.15"], oldest: {cuda: "12.6", cmake: "3.27", gcc: "11.3"}}
+  "2.16": {torchvision: "0.29.2", triton: "3.9", python: ["3.11", "3.13", "3.15"], oldest: {cuda: "12.6", cmake: "3.27", gcc: "11.3"}}
 
 torchvision_exceptions:
   2.0.0: 0.15.1
@@ -36,6 +36,9 @@ torchvision_exceptions:
 
 # Only --dry-run goes by this; a build reads the checkout.
 scikit_build_core: ">=2.14"
+
+# These hand the environment's variables to CMake only after project(): pytorch/pytorch pull request 177640.
+late_forwarding: ">=2.12"
 
 # Breaking one is a fault, unless the row gives another level or the variable `unless` is set. A row with `cpu`
 # holds only there, and one with `editable` only for such a build.

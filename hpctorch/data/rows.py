@@ -322,6 +322,7 @@ class Releases(Row):
     releases: dict[str, Release]
     torchvision_exceptions: dict[str, str]
     scikit_build_core: str
+    late_forwarding: str
     limits: list[Limit]
 
 

@@ -6,11 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import msgspec
 import rattler
 import yaml
 
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import files, prefixes
+from hpctorch.host import checksums, files, prefixes
 from hpctorch.host.executor import Executor
 from hpctorch.secrets import redact
 from hpctorch.site.expand import expand
@@ -90,6 +91,18 @@ def install_micromamba(prefix: Path, channels: Sequence[str], cache: Path, env: 
     return str(prefix / "bin/micromamba")
 
 
+def _is_as_published(folder: Path) -> bool:
+    """Tell whether an unpacked package has all its files, with the hashes that it gives for them."""
+    try:
+        listed = msgspec.json.decode((folder / "info/paths.json").read_bytes(), type=prefixes.CondaPaths)
+        for name in ("index.json", "repodata_record.json"):
+            msgspec.json.decode((folder / "info" / name).read_bytes())
+    except (OSError, msgspec.DecodeError):
+        return False
+    hashes = {path.name: path.sha256 or "" for path in listed.paths if path.path_type != "directory"}
+    return not checksums.list_mismatches(folder, hashes)
+
+
 class Conda:
     def __init__(self, program: str, executor: Executor, channels: Sequence[str], cache: Path) -> None:
         self.program = program
@@ -121,6 +134,9 @@ class Conda:
                 "CONDA_NUMBER_CHANNEL_NOTICES": "0",
                 "CONDA_NOTIFY_OUTDATED_CONDA": "false",
                 "CONDA_AUTO_UPDATE_CONDA": "false",
+                # With links, an edit or a chmod in one environment would reach the cache and every other environment.
+                **{f"{tool}_ALWAYS_COPY": "true" for tool in ("CONDA", "MAMBA")},
+                **{f"{tool}_ALWAYS_SOFTLINK": "false" for tool in ("CONDA", "MAMBA")},
             }
         )
 
@@ -132,6 +148,9 @@ class Conda:
     def create(self, prefix: Path, specs: Sequence[str]) -> None:
         files.remove(prefix)
         self._run("create", prefix, *self.channels, *specs)
+        if self.discard_damaged_packages(prefix):
+            files.remove(prefix)
+            self._run("create", prefix, *self.channels, *specs)
 
     def install(self, prefix: Path, specs: Sequence[str]) -> None:
         self._run("install", prefix, "--freeze-installed", *self.channels, *specs)
@@ -144,17 +163,29 @@ class Conda:
         """Remove these and nothing else."""
         self._run("remove", prefix, "--force", "--offline", *names)
 
-    def _is_cached(self, record: rattler.PrefixRecord) -> bool:
-        """micromamba keeps a package at the top or under its URL, and may fetch it again into the other place."""
-        top, recorded = Path(self.executor.env["CONDA_PKGS_DIRS"]), record.extracted_package_dir
-        if not (recorded and recorded.name):
-            return True  # it does not say where
-        by_url = top / os.path.dirname(record.url.replace("://", "/", 1))
-        return any((folder / recorded.name / "info/index.json").exists() for folder in (recorded.parent, top, by_url))
+    def _find_in_cache(self, record: prefixes.CondaRecord) -> list[Path]:
+        """Find a package's unpacked copies. micromamba keeps one at the top of its cache or under its URL."""
+        top = Path(self.executor.env["CONDA_PKGS_DIRS"])
+        name = f"{record.name}-{record.version}-{record.build}"
+        places = {top / name, top / os.path.dirname(record.url.replace("://", "/", 1)) / name}
+        if record.extracted_package_dir and Path(record.extracted_package_dir).is_relative_to(top):
+            places.add(Path(record.extracted_package_dir))
+        return [folder for folder in places if folder.is_dir()]
+
+    def discard_damaged_packages(self, prefix: Path) -> bool:
+        """Remove from the cache each package of an environment that differs from its own hashes. Tell if any did."""
+        is_damaged = False
+        for record in prefixes.records(prefix).values():
+            for folder in self._find_in_cache(record):
+                if not _is_as_published(folder):
+                    files.remove(folder)
+                    is_damaged = True
+        return is_damaged
 
     def refill_cache(self, prefix: Path, scratch: Path) -> bool:
-        """Scratch space is purged, and cloning `prefix` would then download. Says whether that had happened."""
-        if all(map(self._is_cached, prefixes.records(prefix).values())):
+        """Fetch again the packages of an environment that the cache has lost, so that a job can clone it offline."""
+        self.discard_damaged_packages(prefix)
+        if all(map(self._find_in_cache, prefixes.records(prefix).values())):
             return False
         self.clone(prefix, scratch, offline=False)
         files.remove(scratch)
@@ -164,11 +195,14 @@ class Conda:
         """The same conda packages, and whatever pip or the user put on top of them. `offline` is for our own."""
         files.remove(prefix)
         records = [record for name, record in prefixes.records(source).items() if name not in without]
-        locators = [each.url + (f"#{each.md5.hex()}" if each.md5 else "") for each in records]
+        locators = [each.url + (f"#{each.md5}" if each.md5 else "") for each in records]
         listing = prefix.with_name(f"{prefix.name}.txt")
         files.write_text(listing, "\n".join(["@EXPLICIT", *locators, ""]), files.PRIVATE)
         try:
-            self._run("create", prefix, *self.channels, "--file", listing, *(["--offline"] if offline else []))
+            if offline:  # `check` has looked at the cache
+                self._run("create", prefix, *self.channels, "--file", listing, "--offline")
+            else:
+                self.create(prefix, ["--file", str(listing)])
         finally:
             listing.unlink()
-        prefixes.copy_changes(source, prefix, links=offline)
+        prefixes.copy_changes(source, prefix, with_bytecode=offline)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from hpctorch import data
 from hpctorch.host import files, sources
 from hpctorch.host.executor import Executor
 from hpctorch.host.git import Git
+from hpctorch.host.pip import Pip
 from hpctorch.plan.facts import Environment
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.versions import Source
@@ -24,6 +25,7 @@ class Origin:
     skipped: Sequence[Path]  # hpctorch's own folders, which may lie inside a source folder
     pins: MutableMapping[str, str]  # the commit that each branch or tag had when it was first fetched
     environment: Environment | None
+    say: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self.git = Git(self.executor)
@@ -84,11 +86,11 @@ class Tarball(Origin):
         return self.path or self.cache / "downloads" / fingerprint(self.source.location)
 
     def state(self) -> object:
-        return self.path and (self.path.stat().st_size, self.path.stat().st_mtime_ns)
+        return self.path and (self.path.stat().st_size, self.path.stat().st_ctime_ns)
 
     def revision(self, state: object, *, update: bool) -> str:
         if not self.path and (update or not self._file.exists()):
-            sources.download(self.source.location, self._file)
+            sources.download(self.source.location, self._file, self.executor.env)
         return files.digest(self._file)
 
     def lay_out(self, revision: str, tree: Path) -> None:
@@ -102,10 +104,9 @@ class Index(Origin):
         return self.cache / "downloads" / fingerprint(self.source.location, self.environment.python)
 
     def revision(self, state: object, *, update: bool) -> str:
-        from hpctorch.host import index  # slow to load
-
         if self.environment and (update or not self._folder.is_dir()):
-            index.download_source(self.executor, self.environment, self.source.location, self._folder)
+            pip = Pip(self.executor, self.environment.prefix, self.cache, self.say)
+            pip.download_source(self.source.location, self._folder)
         paths = (self._folder / name for name in files.walk(self._folder, skip={".git"}) if ".egg-info" not in name)
         return fingerprint([(path.name, files.digest(path)) for path in paths if path.is_file()])
 

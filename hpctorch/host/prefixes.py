@@ -1,31 +1,117 @@
-"""The files of a conda environment. Most are hard links into a shared cache, so none is ever written in place."""
+"""The packages and files of a conda environment."""
 
-import contextlib
-import csv
 import json
 import os
 import shutil
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
+import msgspec
 from packaging.utils import canonicalize_name
-from rattler import PrefixRecord
 
-from hpctorch.host import elf, files
+from hpctorch.errors import BuildError
+from hpctorch.host import checksums, elf, files
 from hpctorch.host.files import text_of
 
 
-def records(prefix: Path) -> dict[str, PrefixRecord]:
-    """conda's packages, by name."""
-    found = map(PrefixRecord.from_path, sorted(prefix.glob("conda-meta/*.json")))
-    return {record.name.normalized: record for record in found}
+class CondaPath(msgspec.Struct):
+    name: str = msgspec.field(name="_path")
+    path_type: str = ""
+    sha256: Optional[str] = None
+    sha256_in_prefix: Optional[str] = None
 
 
-def conda_files(prefix: Path) -> dict[str, list[str]]:
-    """Each conda package's files, relative to the prefix."""
-    return {name: list(map(str, record.files)) for name, record in records(prefix).items()}
+class CondaPaths(msgspec.Struct):
+    paths: list[CondaPath] = msgspec.field(default_factory=list)
+
+
+class CondaRecord(msgspec.Struct):
+    """The parts of a file in conda-meta that hpctorch reads."""
+
+    name: str
+    version: str
+    build: str
+    url: str = ""
+    md5: Optional[str] = None
+    files: list[str] = msgspec.field(default_factory=list)
+    extracted_package_dir: Optional[str] = None
+    paths_data: CondaPaths = msgspec.field(default_factory=CondaPaths)
+
+    @property
+    def paths(self) -> list[CondaPath]:
+        return self.paths_data.paths
+
+
+@dataclass(frozen=True)
+class InstalledPackage:
+    # Each file, relative to the prefix, with the SHA-256 that the package gives for it, if any.
+    hashes: dict[str, str]
+    # It changes when another version or another wheel of the package is installed.
+    mark: str
+
+
+def records(prefix: Path) -> dict[str, CondaRecord]:
+    """Read conda's packages, by name."""
+    found = {}
+    for path in sorted(prefix.glob("conda-meta/*.json")):
+        try:
+            record = msgspec.json.decode(path.read_bytes(), type=CondaRecord)
+        except msgspec.DecodeError as error:
+            raise BuildError(f"{path} is damaged: {error}") from None
+        found[record.name] = record
+    return found
+
+
+def find_site_packages(prefix: Path) -> Path:
+    """Find an environment's site-packages. conda links python3.1 to python3.1x, which must not be taken."""
+    return next(path for path in prefix.glob("lib/python3.*/site-packages") if not path.parent.is_symlink())
+
+
+def holds_urls(name: str) -> bool:
+    """Tell whether a file is one in which conda or pip notes where a package came from."""
+    return name.startswith("conda-meta/") or name.endswith(".dist-info/direct_url.json")
+
+
+def list_packages(prefix: Path) -> dict[str, InstalledPackage]:
+    """List conda's and pip's packages. A Python package has pip's name, since pip may upgrade what conda installed."""
+    marks = list_marks(prefix)
+    packages: dict[str, InstalledPackage] = {}
+    conda_records = records(prefix)
+    for name, record in conda_records.items():
+        hashes = dict.fromkeys(record.files, "")
+        for path in record.paths:
+            if path.path_type == "hardlink" and path.name in hashes:
+                hashes[path.name] = path.sha256_in_prefix or path.sha256 or ""
+        infos = [Path(each).parent for each in record.files if each.endswith(".dist-info/METADATA")]
+        own = [name_of(info) for info in infos if info.parent.name == "site-packages"]
+        key = canonicalize_name(own[0] if own else name)
+        # conda's own record is part of the package, since cloning an environment reads it.
+        hashes[f"conda-meta/{record.name}-{record.version}-{record.build}.json"] = ""
+        earlier = packages.get(key, InstalledPackage({}, ""))
+        packages[key] = InstalledPackage({**earlier.hashes, **hashes}, marks.get(key, ""))
+    for info in _from_pip(prefix, {name for record in conda_records.values() for name in record.files}):
+        packages[name_of(info)] = InstalledPackage(hashes_of(info, prefix), marks.get(name_of(info), ""))
+    return packages
+
+
+def list_marks(prefix: Path) -> dict[str, str]:
+    """Give each package a text that changes when another version or another wheel of it is installed."""
+    marks: dict[str, str] = {}
+    for path in prefix.glob("conda-meta/*.json"):
+        marks[canonicalize_name(path.stem.rsplit("-", 2)[0])] = path.stem
+    for info in distributions(prefix):
+        rows = text_of(info / "RECORD").splitlines()
+        wheel_rows = [row for row in rows if row.startswith(f"{info.name}/WHEEL,")]
+        # A folder that a purge has emptied is no new installation.
+        if wheel_rows:
+            marks[name_of(info)] = wheel_rows[0]
+        else:
+            marks.pop(name_of(info), None)
+    return marks
 
 
 def distributions(prefix: Path, without: Collection[str] = ()) -> list[Path]:
@@ -42,11 +128,16 @@ def version_of(info: Path) -> str:
     return info.stem.split("-", 1)[1]
 
 
-def files_of(info: Path, prefix: Path) -> list[str]:
-    """What a distribution's RECORD lists, relative to the prefix."""
+def hashes_of(info: Path, prefix: Path) -> dict[str, str]:
+    """Read a distribution's RECORD: each file, relative to the prefix, with its hash if the RECORD gives one."""
     folder = os.path.relpath(info.parent, prefix.resolve())
-    rows = csv.reader(text_of(info / "RECORD").splitlines())
-    return [os.path.normpath(os.path.join(folder, row[0])) for row in rows if row]
+    hashes = checksums.parse_record(text_of(info / "RECORD"))
+    return {os.path.normpath(os.path.join(folder, name)): sha256 for name, sha256 in hashes.items()}
+
+
+def files_of(info: Path, prefix: Path) -> list[str]:
+    """List what a distribution's RECORD lists, relative to the prefix."""
+    return list(hashes_of(info, prefix))
 
 
 def _markers(prefix: Path, without: Collection[str]) -> list[Path]:
@@ -70,18 +161,12 @@ def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
 
 
 def _tracked(prefix: Path) -> set[str]:
-    return {name for names in conda_files(prefix).values() for name in names}
+    return {name for record in records(prefix).values() for name in record.files}
 
 
 def _from_pip(prefix: Path, tracked: Collection[str]) -> list[Path]:
     root = prefix.resolve()
     return [info for info in distributions(prefix) if str(info.relative_to(root) / "METADATA") not in tracked]
-
-
-def conda_distributions(prefix: Path) -> dict[str, str]:
-    """The Python packages that conda installed, with their versions."""
-    from_pip = _from_pip(prefix, _tracked(prefix))
-    return {name_of(info): version_of(info) for info in distributions(prefix) if info not in from_pip}
 
 
 def requirement(info: Path) -> str:
@@ -109,17 +194,17 @@ def compiled_against(prefix: Path, without: Collection[str]) -> dict[str, str]:
     conda = {
         package: f"{record.version} {record.build}"
         for package, record in records(prefix).items()
-        if any(name.endswith(".h") or fnmatchcase(name, "lib/lib*.so*") for name in map(str, record.files))
+        if any(name.endswith(".h") or fnmatchcase(name, "lib/lib*.so*") for name in record.files)
     }
     with_headers = (info for info in distributions(prefix, without) if ".h," in text_of(info / "RECORD"))
     from_pip = dict(info.stem.split("-", 1) for info in with_headers)
     return {**from_pip, **conda}
 
 
-def copy_changes(source: Path, prefix: Path, *, links: bool) -> None:
-    """Repeat in `prefix` what was done to `source` since conda linked its packages.
+def copy_changes(source: Path, prefix: Path, *, with_bytecode: bool) -> None:
+    """Repeat in `prefix` what was done to `source` since conda installed its packages.
 
-    With `links`, files are shared through hard links. So is bytecode, which users of a published build cannot write.
+    The files are copied, not linked, so that an edit or a chmod in one environment cannot reach another.
     """
     tracked = _tracked(source)
     for name in tracked:
@@ -129,35 +214,59 @@ def copy_changes(source: Path, prefix: Path, *, links: bool) -> None:
             files.remove(prefix / gone[-1])
     for info in _from_pip(source, tracked):
         tracked -= set(files_of(info, source))
+    names = []
     for name in files.walk(source, skip={"conda-meta"}):
-        original, is_script = f"{source}/{name}", name.startswith("bin/")
-        if name in tracked or ("__pycache__" in name and not links):
+        if name not in tracked and (with_bytecode or "__pycache__" not in name):
+            names.append(name)
+    _copy_files(source, prefix, names, old_path=source)
+
+
+def carry_over(source: Path, prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
+    """Copy the packages that a user added to `source`. Return the names of those that were kept, and of the rest."""
+    kept = []
+    lost = []
+    present = {name_of(info): info.name for info in distributions(prefix)}
+    for info in distributions(source, without):
+        if present.get(name_of(info)) == info.name:
             continue
-        if links and not is_script and not os.path.islink(original):
-            with contextlib.suppress(OSError):  # it is there already, or the file system has no hard links
-                os.mkdir(f"{prefix}/{name}") if os.path.isdir(original) else os.link(original, f"{prefix}/{name}")
-                continue
-        if os.path.islink(original) or os.path.isfile(original):
-            _copy(source / name, prefix / name, os.fsencode(source), os.fsencode(prefix), is_script=is_script)
+        hashes = {name: sha256 for name, sha256 in hashes_of(info, source).items() if not name.endswith(".pyc")}
+        if name_of(info) in present or not hashes or checksums.list_mismatches(source, hashes):
+            lost.append(f"{name_of(info)} {version_of(info)}")
+        else:
+            _copy_files(source, prefix, list(hashes), old_path=prefix)
+            kept.append(name_of(info))
+    # A purge may have left a package's folder, but nothing of its record.
+    named = {name.partition(" ")[0] for name in (*lost, *without)}
+    for folder in source.glob("lib/python3.*/site-packages/[!_]*/"):
+        is_module = folder.name.isidentifier() and canonicalize_name(folder.name) not in named
+        if is_module and not (prefix / folder.relative_to(source)).exists():
+            lost.append(folder.name)
+    return kept, list(dict.fromkeys(lost))
 
 
-def carry_over(source: Path, prefix: Path, without: Collection[str]) -> list[str]:
-    """Copies those of pip's packages in `source` that `prefix` lacks and that are whole. Returns their names."""
-    carried = []
-    for info in distributions(source, {*without, *map(name_of, distributions(prefix))}):
-        names = [name for name in files_of(info, source) if not name.endswith(".pyc")]
-        if names and all(os.path.lexists(source / name) for name in names):
-            for name in names:
-                _copy(source / name, prefix / name, b"", b"", is_script=False)
-            carried.append(name_of(info))
-    return carried
+def _copy_files(source: Path, prefix: Path, names: list[str], old_path: Path) -> None:
+    """Copy files and links on several threads. In scripts and links, `old_path` becomes `prefix`."""
+    old = os.fsencode(old_path)
+    new = os.fsencode(prefix)
+    for folder in {os.path.dirname(name) for name in names}:
+        os.makedirs(prefix / folder, exist_ok=True)
 
-
-def _copy(original: Path, copy: Path, old: bytes, new: bytes, *, is_script: bool) -> None:
-    with files.replacing(copy) as fresh:
-        if original.is_symlink():
-            os.symlink(os.readlink(os.fsencode(original)).replace(old, new), fresh)
+    def copy(name: str) -> None:
+        original = f"{source}/{name}"
+        target = f"{prefix}/{name}"
+        if not os.path.islink(original) and not os.path.isfile(original):
             return
-        shutil.copy2(original, fresh)
-        if is_script and not elf.is_elf(original):
-            fresh.write_bytes(original.read_bytes().replace(old, new))
+        if os.path.lexists(target):
+            files.remove(Path(target))
+        if os.path.islink(original):
+            os.symlink(os.readlink(os.fsencode(original)).replace(old, new), target)
+            return
+        if name.startswith("bin/") and not elf.is_elf(Path(original)):
+            Path(target).write_bytes(Path(original).read_bytes().replace(old, new))
+            shutil.copymode(original, target)
+            return
+        # Bytecode stays valid only if its source keeps its time.
+        shutil.copy2(original, target)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(copy, names))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from hpctorch import data
 from hpctorch.host import files, loader, toolchain
 from hpctorch.host.executor import Executor
-from hpctorch.host.pip import UNGUARDED
+from hpctorch.host.guard import UNGUARDED
+from hpctorch.host.pip import Pip, PipFailed
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 
@@ -41,13 +41,16 @@ class PrivateMpi4py:
                 return f"it carries {data.backend().mpi4py}, from {origin} ({digest})"
         return "it uses the build's own mpi4py"
 
-    def fetch_binary(self, executor: Executor, cache: Path, wrapper: str, pip_options: Sequence[str]) -> bool:
+    def fetch_binary(self, source: Pip, wrapper: str) -> bool:
         """Unpack mpi4py's wheel, and tell whether there is one that loads the libraries that the wrapper links."""
-        options = ["--only-binary=:all:", "--no-deps", "--no-compile", "--no-user", f"--target={self.binary}"]
-        command = pip.online(self._prefix, cache, "install", *options, *pip_options, data.backend().mpi4py)
-        extension = None
-        if executor.capture(*command, timeout=None).ok:
-            extension = self._find_extension_for(executor, wrapper)
+        options = ["--only-binary=:all:", "--no-deps", "--no-compile", f"--target={self.binary}"]
+        try:
+            source.install([data.backend().mpi4py], *options)
+        except PipFailed as failure:
+            if not failure.missing or failure.has_lost_contact:
+                raise
+            return False
+        extension = self._find_extension_for(source.executor, wrapper)
         if extension is None:
             files.remove(self.binary)
             return False

@@ -1,7 +1,7 @@
 """The C++ and OpenMP runtimes of a conda environment, against those of the site's compiler.
 
-Python's RPATH makes the environment's copy win, whatever LD_LIBRARY_PATH says. Its files are hard links into a shared
-cache, so a repair adds a file and repoints a link, and never writes into one.
+Python's RPATH makes the environment's copy win, whatever LD_LIBRARY_PATH says. A repair adds a file and repoints a
+link, so that conda's own files keep their hashes.
 """
 
 from __future__ import annotations

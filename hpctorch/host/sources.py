@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -77,7 +77,15 @@ def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> Non
         git.label(tree, commit)
 
 
-def download(url: str, path: Path) -> None:
+def download(url: str, path: Path, env: Mapping[str, str]) -> None:
+    """Download a file, with the proxies and certificates that `env` names. A module or `setup` may have set those."""
+    from unittest.mock import patch  # slow to load
+
+    with patch.dict(os.environ, env, clear=True):
+        _download(url, path)
+
+
+def _download(url: str, path: Path) -> None:
     import urllib.request  # slow to load
 
     try:
@@ -87,8 +95,8 @@ def download(url: str, path: Path) -> None:
         request = urllib.request.Request(parts._replace(netloc=host).geturl() if has_login else url)
         if has_login:
             request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote_to_bytes(login)).decode()}")
-        with urllib.request.urlopen(request, timeout=CONNECT_SECONDS) as response, files.replacing(path) as fresh:  # noqa: SIM117
-            with fresh.open("wb") as file:
+        with urllib.request.build_opener().open(request, timeout=CONNECT_SECONDS) as response:  # noqa: SIM117
+            with files.replacing(path) as fresh, fresh.open("wb") as file:
                 shutil.copyfileobj(response, file)
     except (OSError, ValueError) as error:
         raise BuildError(redact(f"cannot download {url}: {error}")) from None

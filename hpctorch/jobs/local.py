@@ -31,6 +31,7 @@ class LocalRunner:
     def __init__(self, request: Request, *, submits: bool) -> None:
         site = request.profile.site(request.caller, strict=strict_sections(submits))
         self.request, self.workspace = request, Workspace(site.paths.workspace)
+        self.workspace.refuse_if_moved()
         try:
             with self.workspace.with_its_umask():
                 if site.mpi.tarball:
@@ -54,6 +55,7 @@ class LocalRunner:
 
     def run(self, run: RunRecord, findings: list[Finding]) -> Result:
         self.workspace.state.site = self.site.name
+        self.workspace.state.root = str(self.workspace.layout.root)
         with self.workspace.with_its_umask(), self._temporary_folder() as tmp:
             context = Context(self.request, self.host, self.workspace, run, tmp)
             context.findings, run.log.reword = (

@@ -80,6 +80,11 @@ class Changes:
         ]
 
 
+def separator_of(name: str) -> str:
+    """Return what stands between the entries of a variable that lists paths."""
+    return " " if name == "UV_CONSTRAINT" else ":"
+
+
 def is_search_path(name: str) -> bool:
     return name == "MANPATH" or bool(matching({name: ""}, "search_paths"))
 

@@ -45,6 +45,7 @@ class Checkout:
     cures: Sequence[str] = ()  # the rows of data/cures.yaml that these sources need
     remark: str = ""  # for the manifest
     triton: str = ""  # the version that these sources pin
+    downloads: str = ""  # a digest of the wheels that were fetched beside the sources
 
 
 @dataclass(frozen=True)

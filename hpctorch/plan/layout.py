@@ -19,6 +19,7 @@ class Layout:
         self.cached_compilers = self.tools / "cached"
         self.linker = self.tools / "linker/ld"  # forward.cmake has this folder too
         self.cmake_hook = self.tools / "forward.cmake"
+        self.early_cmake_hook = self.tools / "early.cmake"
         self.uncompressed = self.tools / "uncompressed.cfg"
         self.inner_python = self.tools / "inner"  # runs hpctorch inside a container
         self.mpi = root / "mpi"

@@ -93,14 +93,14 @@ def _triton(site: Site, torch: str, checkout: Checkout | None) -> str:
 
 
 def packages_for_prebuilt(site: Site, torch: str) -> Packages:
-    """The official wheels bring their own BLAS and image libraries, and uv installs what they require."""
+    """The official wheels bring their own BLAS and image libraries."""
     known = data.packages()
-    tool_names = {name_of(spec) for spec in (*known.tools, "uv")}
+    tool_names = {name_of(spec) for spec in known.tools}
     tools = [spec for spec in known.tools if site.extras or name_of(spec) != "cmake"]
     python = [] if site.conda.env else [f"python={site.conda.python or versions.release(torch).python[1]}"]
     conda = [*python, "pip", versions.limited("setuptools", torch) if site.extras else "setuptools", "wheel"]
     return Packages(
-        tools=_overridden([*tools, "uv"], (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
+        tools=_overridden(tools, (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
         conda=_overridden(conda, (spec for spec in site.conda.packages if name_of(spec) not in tool_names)),
         pip=[line for line in site.conda.pip if project_of(line) not in known.not_from_pip],
     )

@@ -15,5 +15,5 @@ def offline(prefix: str | Path, *arguments: str | Path) -> list[str]:
 
 
 def online(prefix: str | Path, cache: Path, *arguments: str | Path) -> list[str]:
-    """With the user's settings, which may name an index. On a node without a network it gives up within a minute."""
-    return command(prefix, f"--cache-dir={cache / 'pip'}", "--retries=1", "--timeout=20", *arguments)
+    """With the user's settings, which may name an index."""
+    return command(prefix, f"--cache-dir={cache / 'pip'}", *arguments)

@@ -181,6 +181,8 @@ def _package(
             "SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_INCLUDE={layout.cmake_hook}",
             **settings,
         }
+    elif is_torch and versions.within(version, data.releases().late_forwarding):
+        settings = {"CMAKE_TOOLCHAIN_FILE": str(layout.early_cmake_hook), **settings}
     shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
     inputs = identity.key_inputs(site, package, source, facts, environment, shaping, builds_on)
     # Without the store it is another wheel, so that none from there stands in.

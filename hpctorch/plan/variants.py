@@ -25,6 +25,7 @@ class Target:
     gpu: str = ""  # cuda or rocm
     toolkit: str = ""  # its version, if the site has one
     arch: Sequence[str] = ()
+    variant: str = ""  # if the profile asks for one
 
 
 class Unserved(Exception):
@@ -75,6 +76,11 @@ def choose(filenames: Collection[str], target: Target, *, settles: bool = False)
     """
     variants = {name: variant_of(name, target) for name in runnable(filenames, target)}
     offered = ", ".join(sorted(set(variants.values())))
+    if target.variant:
+        named = [name for name in variants if variants[name] == target.variant]
+        if not named:
+            raise Unserved(f"there is no variant {target.variant}, only {offered}")
+        return named[0]
     kinds = ["", "cuda"] if settles and not target.gpu else [target.gpu]
     by_kind = ([name for name in variants if toolkit_of(variants[name])[0] == kind] for kind in kinds)
     fitting: list[str] = next(filter(None, by_kind), [])
@@ -97,7 +103,7 @@ def choose(filenames: Collection[str], target: Target, *, settles: bool = False)
 def is_ideal(filename: str, target: Target) -> bool:
     """Whether it is of the site's major version and no newer, so that no other index need be asked."""
     site, toolkit = Version(target.toolkit or "0"), toolkit_of(variant_of(filename, target))[1]
-    return not target.toolkit or (toolkit.major == site.major and toolkit <= site)
+    return bool(target.variant) or not target.toolkit or (toolkit.major == site.major and toolkit <= site)
 
 
 def _lacking_gpus(variant: str, target: Target) -> list[str]:

@@ -165,8 +165,12 @@ def check_solver(expected: dict[str, Any], device: str = "cuda") -> str:
 
     count_gpus(expected)
     matrix, right = (torch.tensor(each, dtype=torch.float32, device=device) for each in ([[4, 2], [2, 5]], [8, 12]))
-    compare("cholesky", torch.float32, torch.linalg.cholesky(matrix), [[2, 0], [1, 2]])
     compare("solve", torch.float32, torch.linalg.solve(matrix, right), [1, 2])
+    # Before 2.10, ROCm's Cholesky factorisation has only MAGMA: pytorch/pytorch pull request 163977.
+    release = tuple(map(int, re.findall(r"\d+", str(torch.__version__))[:2]))
+    if getattr(torch.version, "hip", None) and release < (2, 10) and not torch.cuda.has_magma:
+        raise Misgiving("solve works, but cholesky needs MAGMA on ROCm; set rocm.magma, or build torch 2.10 or later")
+    compare("cholesky", torch.float32, torch.linalg.cholesky(matrix), [[2, 0], [1, 2]])
     return "cholesky and solve"
 
 

@@ -45,7 +45,7 @@ class Audience:
         return next((each for each in sorted(way) if os.path.exists(each) and not self.can_enter(each)), None)
 
     def admit(self, top: Path) -> None:
-        """The top folder decides who gets in. Files below it may be hard links that other builds share."""
+        """Open a folder. The top folder decides who gets in, and everything below it is readable."""
         if self.gid is not None:
             os.chown(top, -1, self.gid)
             top.chmod(0o750)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
 
-from hpctorch.host import files, launching, shell
+from hpctorch.host import files, guard, launching, shell
 from hpctorch.host.description import Host
-from hpctorch.plan.changes import Changes
+from hpctorch.plan.changes import Changes, separator_of
 from hpctorch.publish.job_env import Build, changes_for, gone
+from hpctorch.workspace.manifest import MANIFEST
 
 RUN_SCRIPT = "run"
 
@@ -61,7 +62,10 @@ def write(build: Build, from_setup: Changes | None = None) -> None:
         *_modules(host),
         *([f"hpctorch_setup=$(bash {quote(str(setup))}) || return", 'eval "$hpctorch_setup"'] if runs_setup else []),
         *(_as_shell(from_setup) if from_setup else []),
+        guard.DROP_UV_PINS,
         *_as_shell(changes_for(build)),
+        "# A purge spares the files that are read, and a repair needs this one to find the same packages.",
+        f"[ ! -r {quote(str(folder / MANIFEST))} ] || read -r hpctorch_setup <{quote(str(folder / MANIFEST))} || true",
         "hash -r",
     ]
     lines = [
@@ -117,12 +121,10 @@ def _modules(host: Host) -> list[str]:
 
 
 def _as_shell(changes: Changes) -> list[str]:
-    before, after = (
-        {name: quote(":".join(paths[name])) for name in paths} for paths in (changes.prepended, changes.appended)
-    )
-    return [
-        *(f"unset {name}" for name in changes.unset),
-        *(f'export {name}={value}"${{{name}:+:${name}}}"' for name, value in before.items()),
-        *(f'export {name}="${{{name}:+${name}:}}"{value}' for name, value in after.items()),
-        *(f"export {name}={quote(value)}" for name, value in changes.assigned.items()),
-    ]
+    lines = [f"unset {name}" for name in changes.unset]
+    for name, entries in changes.prepended.items():
+        separator = separator_of(name)
+        lines.append(f'export {name}={quote(separator.join(entries))}"${{{name}:+{separator}${name}}}"')
+    for name, entries in changes.appended.items():
+        lines.append(f'export {name}="${{{name}:+${name}:}}"{quote(":".join(entries))}')
+    return lines + [f"export {name}={quote(value)}" for name, value in changes.assigned.items()]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpctorch.host import pip, shell
+from hpctorch.host import guard, shell
 from hpctorch.host.description import Host, gpu_libraries
 from hpctorch.host.files import text_of
 from hpctorch.plan.changes import Changes
@@ -50,7 +50,6 @@ def changes_for(build: Build) -> Changes:
     variables = {
         "CONDA_PREFIX": str(prefix),
         "PYTHONNOUSERSITE": "1",  # a torch under ~/.local would win
-        "UV_OVERRIDE": str(prefix / pip.UV_OVERRIDES),
         "HPCTORCH_BUILD": str(build.folder),
         **({"SLURM_MPI_TYPE": build.srun_plugin} if build.srun_plugin else {}),
         **({"HPCTORCH_GPU_AWARE_MPI": str(int(site.mpi.gpu_aware))} if site.backend else {}),
@@ -61,6 +60,7 @@ def changes_for(build: Build) -> Changes:
     if any(prefix.glob("lib/libmkl_rt.so*")) and toolchain.real_cxx != toolchain.cxx:
         variables["MKL_THREADING_LAYER"] = "GNU"  # NumPy's MKL would load a second OpenMP beside torch's
     paths = {"PATH": programs, **({"LD_LIBRARY_PATH": libraries} if libraries else {})}
+    paths["UV_CONSTRAINT"] = [str(prefix / guard.UV_PINS)]
     hooks = _of_conda_hooks(prefix)
     return Changes(
         unset=["PYTHONHOME"],

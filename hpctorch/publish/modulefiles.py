@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpctorch.host import files
-from hpctorch.plan.changes import Changes
+from hpctorch.plan.changes import Changes, separator_of
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.publish.job_env import Build, changes_for, gone
@@ -44,6 +44,7 @@ _LUA = {
     "end",
     "unset": "unsetenv({0})",
     "prepend": "prepend_path({0}, {1})",
+    "prepend word": 'prepend_path({0}, {1}, " ")',
     "append": "append_path({0}, {1})",
     "remove": "remove_path({0}, {1})",
 }
@@ -58,6 +59,7 @@ _TCL = {
     "set lines": "$assign {0} {1}",
     "unset": "unsetenv {0}",
     "prepend": "prepend-path {0} {1}",
+    "prepend word": 'prepend-path --delim " " {0} {1}',
     "append": "append-path {0} {1}",
     "remove": "remove-path {0} {1}",
 }
@@ -92,7 +94,9 @@ def _statements(build: Build, from_setup: Changes) -> Iterator[tuple[str, ...]]:
 
 def _applying(changes: Changes) -> Iterator[tuple[str, ...]]:
     yield from (("unset", name) for name in sorted(changes.unset))
-    yield from (("prepend", name, ":".join(entries)) for name, entries in sorted(changes.prepended.items()))
+    for name, entries in sorted(changes.prepended.items()):
+        separator = separator_of(name)
+        yield "prepend" if separator == ":" else "prepend word", name, separator.join(entries)
     yield from (("append", name, ":".join(entries)) for name, entries in sorted(changes.appended.items()))
     yield from (_assignment(name, value) for name, value in sorted(changes.assigned.items()))
 

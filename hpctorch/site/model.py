@@ -78,6 +78,7 @@ class Package:
     # Of torch:
     editable: bool = False
     prebuilt: str | bool = False  # or the index or folder that has the wheels
+    variant: str = ""
     # Of an extra:
     requirement: str = ""
     requires: Sequence[str] = ()

@@ -139,6 +139,8 @@ def _describe(error: Any) -> Iterator[tuple[str, str]]:
 
 
 def _advice(name: str, schema: dict[str, Any]) -> str:
+    if name in schema.get("removed", {}):
+        return str(schema["removed"][name])
     if nearest(name, schema["properties"], cutoff=0.75) is None:
         # A right name at the wrong depth is an indentation slip.
         for section, inner in SCHEMA["properties"].items():

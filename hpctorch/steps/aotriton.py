@@ -72,7 +72,7 @@ class FetchAotriton(Step):
         archive = self.site.paths.cache / "downloads" / digest
         if not (archive.exists() and files.digest(archive) == digest):
             self.say(f"downloading {url}")
-            sources.download(url, archive)
+            sources.download(url, archive, self.context.executor.env)
             if files.digest(archive) != digest:
                 raise BuildError(f"{url} does not have the SHA-256 that {RECIPE} pins")
         return archive

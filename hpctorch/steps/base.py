@@ -10,6 +10,7 @@ from hpctorch.host.conda import Conda
 from hpctorch.host.description import Host
 from hpctorch.host.executor import Executor
 from hpctorch.host.git import Git
+from hpctorch.host.pip import Pip
 from hpctorch.plan.facts import Facts
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.planner import PackagePlan, Plan, make_plan
@@ -68,6 +69,10 @@ class Context:
 
     def compiling(self, package: PackagePlan) -> Executor:
         return self.executor.with_env(self.host.compile_variables(self.plan, package))
+
+    def make_pip(self, prefix: str | Path) -> Pip:
+        """Make the pip of an environment, with the user's settings."""
+        return Pip(self.executor, str(prefix), self.host.site.paths.cache, self.run.say)
 
     def conda(self, program: str = "") -> Conda:
         site = self.host.site

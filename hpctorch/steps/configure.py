@@ -9,8 +9,8 @@ from hpctorch import data
 from hpctorch.diagnose import configured
 from hpctorch.diagnose.finding import faults
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import cures, files
-from hpctorch.host.pip import UNGUARDED
+from hpctorch.host import checksums, cures, files
+from hpctorch.host.guard import UNGUARDED
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.planner import Command
@@ -28,6 +28,15 @@ class Configure(Step):
 
     def is_intact(self) -> bool:
         return self.tree.configured.exists()
+
+    def is_damaged(self) -> bool:
+        """Look for what a purge may have taken from outside the tree."""
+        if has_wheel(self.planned):
+            return False
+        staged = (self.layout.staged, self.layout.extra(self.package) / "installed")
+        toolchain = self.context.host.toolchain
+        compilers = [self.layout.cached_compilers / Path(each).name for each in (toolchain.cc, toolchain.cxx)]
+        return not all(map(Path.exists, compilers)) or any(map(_is_staging_damaged, staged))
 
     def is_needed(self) -> bool:
         return not has_wheel(self.planned) and super().is_needed()
@@ -55,17 +64,31 @@ class Configure(Step):
 
     def _stage(self, wheels: list[Path], target: Path) -> None:
         stamp, wanted = target / "hpctorch-wheels", fingerprint([(each, each.stat().st_mtime_ns) for each in wheels])
-        if wheels and files.text_of(stamp) != wanted:
+        if wheels and (files.text_of(stamp) != wanted or _is_staging_damaged(target)):
             files.remove(target)
             arguments = ["install", "--no-compile", f"--target={target}", *map(str, wheels)]
             self.context.executor.with_env(UNGUARDED).run(pip.offline(self.context.plan.environment.prefix, *arguments))
             files.write_text(stamp, wanted)
 
 
+def _is_staging_damaged(folder: Path) -> bool:
+    """Tell whether the wheels that were unpacked into a folder have lost a file, or have a changed one."""
+    for info in folder.glob("*.dist-info"):
+        hashes = checksums.parse_record(files.text_of(info / "RECORD"))
+        inside = {name: sha256 for name, sha256 in hashes.items() if not name.startswith("..")}
+        if not inside or checksums.list_mismatches(folder, inside):
+            return True
+    return False
+
+
 class ConfigureTorch(Configure):
+    def is_damaged(self) -> bool:
+        return not has_wheel(self.planned) and not self.layout.cmake_hook.exists()
+
     def _configure(self) -> None:
         planned, output = self.planned, list[str]()
-        shutil.copyfile(data.FOLDER / self.layout.cmake_hook.name, self.layout.cmake_hook)
+        for hook in (self.layout.cmake_hook, self.layout.early_cmake_hook):
+            shutil.copyfile(data.FOLDER / hook.name, hook)
         for command in planned.configure:
             self.tree.watch(partial(self._run, command, output), rewrites_sources=command.rewrites_sources)
         asked = {**self.context.host.toolchain.inherited, **planned.variables}

@@ -1,16 +1,21 @@
 """Make the conda environment to compile against: a new one, a clone of the user's, or the user's itself."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from hpctorch import data
 from hpctorch.errors import BuildError, CommandFailed, Diagnosed, UsageError
 from hpctorch.host import conda, files, prefixes, runtimes
-from hpctorch.host.pip import as_if_built, unguard
+from hpctorch.host.guard import unguard
+from hpctorch.host.official import OfficialWheels
+from hpctorch.host.pip import Pip, PipFailed
 from hpctorch.plan import pip, versions
 from hpctorch.plan.facts import Environment, Official
 from hpctorch.plan.identity import fingerprint
@@ -22,12 +27,14 @@ from hpctorch.workspace import integrity
 from hpctorch.workspace.state import EnvironmentResult
 
 LINKS = ("python", "python3", "libpng-config")
+MOST_BYTECODE_JOBS = 16
 _DISPLACES = "which would be loaded in place of the site's MPI or the new torch"
 
 
 class MakeEnvironment(Step):
     stage = "environment"
     downloads = True
+    earlier_packages: Sequence[str] = ()
 
     @cached_property
     def original_state(self) -> object:
@@ -56,32 +63,36 @@ class MakeEnvironment(Step):
             return ()
         gpu = site.gpu and (site.gpu.kind, site.gpu.arch, site.gpu.nccl, toolchain.gpu_parts)
         vision = site.torchvision and (site.torchvision.version, site.torchvision.ref)
-        local = sorted(Path(str(site.torch.prebuilt)).glob("torch*.whl"))
-        place = site.torch.prebuilt, *((path.name, path.stat().st_mtime_ns) for path in local)
-        return (*place, self.context.plan.torch_version, vision, gpu)
+        # A file that was replaced may have the old size and mtime, but cannot have the old ctime.
+        local = [(path.name, path.stat().st_ctime_ns) for path in sorted(Path(str(site.torch.prebuilt)).glob("*.whl"))]
+        return site.torch.prebuilt, site.torch.variant, local, self.context.plan.torch_version, vision, gpu
 
     def is_damaged(self) -> bool:
-        return bool(integrity.damage(Path(self.context.plan.environment.prefix), self.layout.environment_files))
+        prefix = Path(self.context.plan.environment.prefix)
+        has_links = all((self.layout.tools_bin / name).is_symlink() for name in LINKS)
+        return not has_links or bool(integrity.find_damage(prefix, self.layout.environment_files))
 
     def is_intact(self) -> bool:
         return Path(self.context.plan.environment.prefix, "bin/python").exists() and not self.context.request.update
 
     def run(self) -> EnvironmentResult:
         self.original_state = self._state_of_original()
-        layout, is_prebuilt = self.layout, bool(self.site.torch.prebuilt)
-        was_damaged = is_prebuilt and bool(integrity.damage(layout.environment, layout.environment_files).changed)
-        prefix, settings = self._make(), self.site.conda
+        self.earlier_packages = self._find_earlier_packages()
+        prefix = self._make()
+        settings = self.site.conda
         program = "import sys; print(*sys.version_info[:2], sep='.', end='')"
         python = self.context.executor.output(prefix / "bin/python", "-c", program)
         if settings.python and versions.series(settings.python) != python:
             raise UsageError(f"conda.python is {settings.python}, but {settings.env} has {python}; set it to null")
-        official = self._install_official(prefix, python, was_damaged) if is_prebuilt else None
+        official = self._install_official(prefix, python) if self.site.torch.prebuilt else None
         if self.context.plan.install.pip:
             self._install_with_pip(prefix)
         if triton := self.context.plan.install.triton:
             self._install_triton(prefix, triton)
         for name in LINKS:
             files.replace_symlink(self.layout.tools_bin / name, prefix / "bin" / name)
+        if official:
+            self._compile_bytecode(prefix)
         self._seal(prefix)
         packages = prefixes.contents(prefix, without=self._built)
         of_wheels = [[wheel.sha256 for wheel in official.wheels.values()], official.nccl] if official else []
@@ -89,59 +100,111 @@ class MakeEnvironment(Step):
         libraries = prefixes.compiled_against(prefix, self._built)
         return EnvironmentResult(Environment(str(prefix), python, identity, libraries, official), packages)
 
-    def _install_official(self, prefix: Path, python: str, afresh: bool) -> Official:
-        from hpctorch.host.official import OfficialWheels  # slow to load
+    def _find_earlier_packages(self) -> Sequence[str]:
+        """List the packages of the newest build that asked for this environment.
 
-        context = self.context
-        wheels = OfficialWheels(context.host, context.executor, prefix, python, self.say)
-        return wheels.install(context.tmp, partial(context.run.show, "downloading the wheels"), afresh=afresh)
+        After a purge, the same packages give the same build, so that `build` repairs it instead of making another.
+        """
+        workspace = self.context.workspace
+        if self.context.request.update:
+            return ()
+        for build_id in reversed(workspace.verified()):
+            with contextlib.suppress(BuildError):
+                manifest = workspace.manifest(build_id)
+                if manifest.environment_request == self.fingerprint():
+                    return manifest.environment
+        return ()
+
+    def _make_pip(self, prefix: Path) -> Pip:
+        """Make a pip that keeps to the earlier build's versions. Their names have one dash, and conda's have more."""
+        pins = [name.replace("-", "==") for name in self.earlier_packages if name.count("-") == 1]
+        return self.context.make_pip(prefix).constrain(self.context.tmp / "earlier.txt", pins)
+
+    def _install_official(self, prefix: Path, python: str) -> Official:
+        # With these as constraints, no package is installed in one version and then replaced by another.
+        wanted = [Requirement(line) for line in self.context.plan.install.pip]
+        limits = [f"{each.name}{each.specifier}" for each in wanted if each.specifier and not each.marker]
+        source = self._make_pip(prefix).constrain(self.context.tmp / "limits.txt", limits)
+        return OfficialWheels(self.context.host, source, python).install()
+
+    def _compile_bytecode(self, prefix: Path) -> None:
+        """Compile on all CPUs what pip would compile on one. The users of a published build cannot write bytecode."""
+        jobs = str(min(self.context.host.allowance.cpus, MOST_BYTECODE_JOBS))
+        command = [
+            f"{prefix}/bin/python",
+            "-m",
+            "compileall",
+            "-qq",
+            "-j",
+            jobs,
+            str(prefixes.find_site_packages(prefix)),
+        ]
+        # Some packages have files that are not meant for this Python, so the exit code says nothing.
+        self.context.executor.capture(*command, timeout=None)
+
+    def _create(self, prefix: Path) -> None:
+        specs = self.context.plan.install.conda
+        pins = ["=".join(name.rsplit("-", 2)) for name in self.earlier_packages if name.count("-") > 1]
+        if pins:
+            try:
+                self.context.conda().create(prefix, [*specs, *pins])
+                return
+            except CommandFailed:
+                self.say("conda no longer has the packages of the earlier build, so this will be a new build")
+                self.earlier_packages = ()
+        self.context.conda().create(prefix, specs)
 
     def _make(self) -> Path:
         prefix = self.layout.environment
-        self.context.conda().create(prefix, self.context.plan.install.conda)
+        self._create(prefix)
         self._use_openmp_blas(prefix)
         self._use_gnu_openmp(prefix)
         self._remove_conflicts(prefix)
         return prefix
 
     def _seal(self, prefix: Path) -> None:
-        integrity.seal(prefix, self.layout.environment_files, integrity.packages_in(prefix), self._built)
+        """Record the hashes of the new environment, once they have been compared with those of its packages."""
+        sealed = integrity.hash_packages(prefix, self._built, with_bytecode=True)
+        differing = integrity.find_unpublished_files(prefix, sealed).files
+        for package in differing.keys() & self._built:
+            raise BuildError(f"{prefix / differing[package][0]} is not the file that its wheel lists")
+        # A user may have patched a package of their own environment, and a few wheels list wrong hashes.
+        for package, names in differing.items():
+            self.say(f"warning: {len(names)} file(s) of {package} differ from that package's own, such as {names[0]}")
+        integrity.write_seal(self.layout.environment_files, sealed)
 
-    def _pip(self, prefix: Path, requirements: Sequence[str], said: list[str]) -> None:
-        context = self.context
-        command = pip.online(prefix, self.site.paths.cache, "install", "--no-user", *requirements)
-        as_if_built(context.executor, context.tmp / "as-if-built", context.plan.versions).run(command, "/", said.append)
+    def _pip(self, prefix: Path, requirements: Sequence[str]) -> None:
+        stubs = self.context.tmp / "stubs"
+        self._make_pip(prefix).with_stub_distributions(stubs, self.context.plan.versions).install(requirements)
 
     def _install_triton(self, prefix: Path, requirement: str) -> None:
         if set(map(prefixes.name_of, prefixes.distributions(prefix))) & set(data.packages().tritons) - {"triton"}:
             return  # conda.env has one under another name, whose files this one would overwrite
-        said: list[str] = []
         try:
-            self._pip(prefix, [requirement], said)
-        except CommandFailed:
-            text = "\n".join(said)
-            if "No matching distribution found for triton" not in text or "Retrying" in text:  # it was not reached
+            self._pip(prefix, [requirement])
+        except PipFailed as failure:
+            if not (failure.missing or "").startswith("triton") or failure.has_lost_contact:
                 raise
             self.say(
                 f"warning: pip's index has no {requirement} for this system, so torch.compile will not work on a GPU"
             )
 
     def _install_with_pip(self, prefix: Path) -> None:
-        plan, said = self.context.plan, list[str]()
+        plan = self.context.plan
         try:
-            self._pip(prefix, plan.install.pip, said)
-        except CommandFailed:
+            self._pip(prefix, plan.install.pip)
+        except PipFailed as failure:
             refused = r"(?:No matching distribution found for|\(constraint\)) torch(?:vision)?(?![\w-])"
-            if not any(re.search(refused, line) for line in said):
+            if not re.search(refused, failure.output):
                 raise
-            made = ", ".join(package.title for package in plan.packages.values())
+            made = ", ".join(f"{name} {version}".strip() for name, version in plan.versions.items())
             problem = f"conda.pip needs a torch or torchvision that this build does not make; it makes {made}."
-            raise Diagnosed("\n".join([problem, last_lines("\n".join(said))])) from None
+            raise Diagnosed("\n".join([problem, last_lines(failure.output)])) from None
 
     def _use_openmp_blas(self, prefix: Path) -> bool:
         """Says whether that took a change."""
         known, installed = data.packages().openblas, prefixes.records(prefix)
-        builds = {name: str(installed[name].build) for name in known.packages if name in installed}
+        builds = {name: installed[name].build for name in known.packages if name in installed}
         wrong = [name for name, build in builds.items() if known.wrong_build in build]
         if wrong:
             self.say("replacing OpenBLAS's pthreads variant with the OpenMP one, which shares torch's threads")
@@ -209,7 +272,7 @@ class UseEnvironmentInPlace(CloneEnvironment):
 
     def _seal(self, prefix: Path) -> None:
         self.original_state = self._state_of_original()  # this step has changed it
-        integrity.seal(prefix, self.layout.environment_files, ())
+        integrity.write_seal(self.layout.environment_files, {})
 
     def _refuse_earlier_backend(self) -> None:
         """Stop if an earlier build's backend would take the place of the one that this build is to use."""
@@ -231,5 +294,5 @@ class UseEnvironmentInPlace(CloneEnvironment):
 
 def conflicting_packages(prefix: Path, names: Collection[str]) -> list[str]:
     """conda-forge's `external` builds are empty, and stand for the site's own."""
-    builds = {name: str(record.build) for name, record in prefixes.records(prefix).items()}
+    builds = {name: record.build for name, record in prefixes.records(prefix).items()}
     return [name for name, build in builds.items() if name in names and "external" not in build]

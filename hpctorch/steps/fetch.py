@@ -1,7 +1,6 @@
 """Lay out a package's sources, patched and complete, so that nothing later downloads."""
 
 import hashlib
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -10,10 +9,9 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import checkout, cures, files, origins, prefixes
-from hpctorch.host.pip import as_if_built
+from hpctorch.host import checkout, checksums, cures, files, origins, prefixes
 from hpctorch.host.private_mpi4py import PrivateMpi4py
-from hpctorch.plan import pip, versions
+from hpctorch.plan import versions
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.packages import name_of, project_of
@@ -47,7 +45,7 @@ class Fetch(Step):
             known = {"torch": facts.checkouts["torch"]}
         source, ours = versions.sources_of(self.site, known)[self.package][0], [self.layout.root, cache]
         pins = context.workspace.state.pins
-        origin = origins.KINDS[source.kind](source, context.executor, cache, ours, pins, facts.environment)
+        origin = origins.KINDS[source.kind](source, context.executor, cache, ours, pins, facts.environment, self.say)
         if origin.path:
             self._require(origin.path, "source", "tarball" if source.kind == "tarball" else "folder")
         if source.kind == "tarball" and self.settings.ref:
@@ -170,6 +168,21 @@ class FetchExtra(Fetch):
         plan = self.context.plan
         return fingerprint(super().fingerprint(), self.settings.requires, plan.environment.identity, plan.torch_version)
 
+    def is_damaged(self) -> bool:
+        fetched = self.context.workspace.state.checkout(self.package)
+        return super().is_damaged() or not fetched or fetched.downloads != self._hash_downloads()
+
+    def run(self) -> Checkout:
+        return replace(super().run(), downloads=self._hash_downloads())
+
+    def _hash_downloads(self) -> str:
+        """Hash what was downloaded beside the sources. `configure` unpacks some of it there too."""
+        folder = self.layout.extra(self.package)
+        if not folder.is_dir():
+            return ""
+        found = checksums.hash_files(folder, files.walk(folder, skip={"installed"}))
+        return fingerprint({name: sha256 for name, (_, sha256) in found.items()})
+
     def _describe(self, identity: str, commit: str) -> Checkout:
         if not any((self.tree.folder / name).exists() for name in ("setup.py", "pyproject.toml")):
             raise BuildError(redact(f"{self.origin.source.location} has no setup.py or pyproject.toml"))
@@ -189,15 +202,15 @@ class FetchExtra(Fetch):
         folder.mkdir(parents=True)
         if not requirements:
             return []
-        context, report, cache = self.context, self.context.tmp / "report.json", self.site.paths.cache
+        context = self.context
         environment = context.workspace.state.environment
         built = {name: version for name, version in context.plan.versions.items() if name != self.package}
         numpy = next(name.split("-")[1] for name in environment.packages if name.startswith("numpy-"))
-        executor = as_if_built(context.executor, context.tmp / "as-if-built", built, [f"numpy=={numpy}"])
-        prefix = environment.facts.prefix
-        executor.run(pip.online(prefix, cache, "install", "--dry-run", f"--report={report}", "--", *requirements))
-        if missing := list(map(prefixes.requirement_for, json.loads(report.read_bytes())["install"])):
-            executor.run(pip.online(prefix, cache, "wheel", "--no-deps", f"--wheel-dir={folder}", *missing))
+        source = context.make_pip(environment.facts.prefix).with_stub_distributions(context.tmp / "stubs", built)
+        source = source.constrain(context.tmp / "numpy.txt", [f"numpy=={numpy}"])
+        missing = [prefixes.requirement_for(item) for item in source.install(requirements, "--dry-run")]
+        if missing:
+            source.run("wheel", missing, "--no-deps", f"--wheel-dir={folder}")
         return sorted(path.name for path in folder.iterdir())
 
 
@@ -207,6 +220,8 @@ class FetchBackend(FetchExtra):
     def __init__(self, context: Context, package: str) -> None:
         super().__init__(context, package)
         self.is_hipified = False
+        if self.site.torch.prebuilt:
+            self.stage = "fetch"  # it is the only package that has sources
         self.needs_mpi4py = all(extra.name != "mpi4py" for extra in self.site.extras)
 
     @property
@@ -216,10 +231,6 @@ class FetchBackend(FetchExtra):
     def fingerprint(self) -> str:
         found = self.context.host.toolchain
         return fingerprint(super().fingerprint(), data.backend().mpi4py, self.needs_mpi4py, found.cc, found.mpi)
-
-    def is_damaged(self) -> bool:
-        fetched = self.context.workspace.state.checkout(self.package)
-        return super().is_damaged() or not fetched or fetched.remark != self.mpi4py.describe()
 
     def _describe(self, identity: str, commit: str) -> Checkout:
         torch = self.context.plan.torch_version
@@ -232,14 +243,12 @@ class FetchBackend(FetchExtra):
         return Checkout(fingerprint(identity, remark), "", torch, SETUPTOOLS, False, (), remark=remark)
 
     def _fetch_mpi4py(self) -> None:
-        from hpctorch.host import index  # slow to load
-
-        context = self.context
-        options = []
-        if isinstance(self.site.torch.prebuilt, str) and os.path.isdir(self.site.torch.prebuilt):
-            options.append(f"--find-links={self.site.torch.prebuilt}")
-        if self.mpi4py.fetch_binary(context.executor, self.site.paths.cache, context.host.toolchain.cc, options):
+        source = self.context.make_pip(self.context.plan.environment.prefix)
+        folder = self.site.torch.prebuilt
+        if isinstance(folder, str) and any(Path(folder).glob("mpi4py-*")):
+            source = source.restrict_to(folder)
+        if self.mpi4py.fetch_binary(source, self.context.host.toolchain.cc):
             return
         self.say("mpi4py has no binary wheel that loads this MPI, so it will be compiled with the site's wrappers")
-        index.download_source(context.executor, context.plan.environment, data.backend().mpi4py, self.mpi4py.sources)
+        source.download_source(data.backend().mpi4py, self.mpi4py.sources)
         self._wheels(versions.known_extra("mpi4py").requires, self.layout.extra(self.package) / "build")

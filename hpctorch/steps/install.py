@@ -1,17 +1,18 @@
 """Install a wheel into the build's environment, or repair that environment."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hpctorch.host import elf, files, loader, prefixes, runtimes, wheels
-from hpctorch.host.pip import UNGUARDED
+from hpctorch.errors import BuildError, Diagnosed
+from hpctorch.host import checksums, elf, files, guard, loader, prefixes, runtimes, wheels
+from hpctorch.host.guard import UNGUARDED
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.steps.base import Context, Step
 from hpctorch.workspace import integrity, standing
 from hpctorch.workspace.integrity import SEAL
-from hpctorch.workspace.manifest import MANIFEST, Manifest
+from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 from hpctorch.workspace.wheel_folder import COMPLETE, wheel_of
 
 
@@ -35,7 +36,14 @@ class Install(Step):
         installed = (
             plan.site_packages(plan.trial_prefix).glob("*-{1}.dist-info".format(*name.split("-"))) if name else ()
         )
-        return (plan.folder / "wheels" / name).is_file() and any(installed)
+        return (plan.folder / "wheels" / name).is_file() and any(installed) and not self._is_unsealed()
+
+    def _is_unsealed(self) -> bool:
+        """Tell whether the files that this step installed differ from their seal."""
+        plan = self.context.plan
+        if plan.trial_prefix != plan.prefix:
+            return False
+        return bool(integrity.find_damage(plan.prefix, plan.folder / SEAL, [self.package]))
 
     def _damage(self) -> str:
         folder = self.context.plan.folder
@@ -63,27 +71,57 @@ class InstallTorch(Install):
     def run(self) -> None:
         if damage := self._damage():
             self.say(f"repairing build {self.context.plan.id}: {damage}")
+        if not self.context.plan.folder.exists():
+            files.write_text(self.context.plan.folder / UNFINISHED, "")
         self._prepare()
         super().run()
 
     def _prepare(self) -> None:
-        """Packages that the user has added to a verified build are carried over."""
-        context, plan = self.context, self.context.plan
-        prefix, earlier, seal = plan.prefix, plan.prefix.with_name("env.earlier"), plan.folder / SEAL
+        """Clone the environment, unless only the compiled packages need installing. The user's packages are kept."""
+        context = self.context
+        plan = context.plan
+        prefix = plan.prefix
+        earlier = prefix.with_name("env.earlier")
+        seal = plan.folder / SEAL
         if self.site.has_mutable_build:
             (plan.folder / MANIFEST).unlink(missing_ok=True)  # until it has passed again
-        if seal.exists() and (prefix / "bin/python").exists():
-            damage = integrity.damage(prefix, seal)
-            if not (damage.others or (damage and plan.environment.official)):  # those wheels come with the environment
+        if not earlier.exists() and integrity.read_seal(seal).has_hashes:
+            damaged = integrity.find_damage(prefix, seal).files
+            if damaged.keys() <= {*plan.packages, guard.PACKAGE}:
                 return
-        if prefix.is_dir() and not earlier.exists() and (seal.exists() or (plan.folder / MANIFEST).exists()):
+        if prefix.is_dir() and not earlier.exists() and not (plan.folder / UNFINISHED).exists():
             prefix.rename(earlier)
         seal.unlink(missing_ok=True)  # so that half a repair never passes for a whole one
         context.conda().clone(Path(plan.environment.prefix), prefix, offline=True)
         runtimes.repair(context.executor, context.host.toolchain.cxx, prefix)
-        if kept := prefixes.carry_over(earlier, prefix, without=plan.protected):
+        self._seal_clone()
+        kept, lost = prefixes.carry_over(earlier, prefix, without={*plan.protected, *self._list_extras_packages()})
+        if kept:
             self.say(f"kept the packages that were installed into the build: {', '.join(kept)}")
+        if lost:
+            self.say(f"warning: these packages of yours could not be kept, so install them again: {', '.join(lost)}")
         files.remove(earlier)
+
+    def _list_extras_packages(self) -> list[str]:
+        """List the packages that are installed with the extras."""
+        wheels = [wheel for name in self.context.plan.packages for wheel in self.layout.extra(name).glob("run/*.whl")]
+        return [prefixes.name_of(wheel) for wheel in wheels]
+
+    def _seal_clone(self) -> None:
+        """Record the hashes of the new environment, once they have been compared with those of the original."""
+        plan = self.context.plan
+        sealed = integrity.hash_packages(plan.prefix, plan.protected, with_bytecode=False)
+        original = integrity.read_seal(self.layout.environment_files)
+        faults = integrity.find_copying_faults(plan.prefix, sealed, original)
+        if faults or not original.has_hashes:
+            problem = f"{plan.environment.prefix} has changed since it was made: {faults or 'its record is gone'}"
+            raise Diagnosed(f"{problem}.\nTo make it again, run on a login node: {self.context.request.command}")
+        # Publishing takes any token out of these records, so they cannot keep their hashes.
+        for package in sealed.values():
+            package.files = {name: entry for name, entry in package.files.items() if not prefixes.holds_urls(name)}
+        repairs = [f"lib/{path.name}" for path in plan.prefix.glob("lib/hpctorch-*")]
+        sealed["hpctorch-runtimes"] = integrity.SealedPackage(checksums.hash_files(plan.prefix, repairs))
+        integrity.write_seal(plan.folder / SEAL, sealed)
 
 
 class InstallEditable(InstallTorch):
@@ -92,7 +130,7 @@ class InstallEditable(InstallTorch):
     def run(self) -> None:
         plan, wheel = self.context.plan, wheel_of(self.planned)
         installed, seal = plan.folder / "wheels" / wheel.name, plan.folder / SEAL
-        is_intact = installed.is_file() and seal.exists() and not integrity.damage(plan.prefix, seal)
+        is_intact = installed.is_file() and not integrity.find_damage(plan.prefix, seal, ["torch"])
         if not is_intact or (changed := wheels.differing(installed, wheel)) is None:
             super().run()
             return
@@ -103,6 +141,7 @@ class InstallEditable(InstallTorch):
         wheels.extract(wheel, changed, site_packages)
         _repoint(self.context, filter(elf.is_elf, (site_packages / name for name in changed)))
         self.tree.link_into(site_packages)
+        _seal(self.context, [wheel])
         self._keep_wheel()
 
 
@@ -132,6 +171,7 @@ class InstallInPlace(Step):
             if workspace.manifest(build_id).prefix == str(plan.prefix):
                 (self.layout.builds / build_id / MANIFEST).unlink()
         was_unchanged = not self.environment_step(self.context).is_needed()
+        (plan.folder / SEAL).unlink(missing_ok=True)
         for name in plan.packages:
             install(self.context, name, plan.prefix)
         if was_unchanged:  # what an extra needs has just been added, and is no reason for another build
@@ -151,8 +191,27 @@ def install(context: Context, package: str, prefix: Path) -> None:
         if prefixes.name_of(info) in map(prefixes.name_of, needed) and not (info / "RECORD").exists():
             files.remove(info)  # pip would refuse to replace it
     context.executor.with_env(UNGUARDED).run(pip.offline(prefix, "install", *options, *needed))
-    _repoint(context, wheels.binaries_of(wheel, site_packages))
+    mismatches = checksums.list_mismatches(site_packages, checksums.read_wheel_record(wheel))
+    if mismatches:
+        raise BuildError(f"{site_packages / mismatches[0]} is not the file that {wheel} lists")
+    # The backend is loaded after torch, and has no path of the compile environment in it.
+    if tree.package is not context.host.site.backend or context.host.unpacked_mpi:
+        _repoint(context, wheels.binaries_of(wheel, site_packages))
     tree.link_into(site_packages)
+    if prefix == plan.prefix:
+        _seal(context, needed)
+
+
+def _seal(context: Context, installed: Sequence[Path]) -> None:
+    """Add the packages of these wheels to the build's seal. hpctorch cannot repair the rest of a user's environment."""
+    plan = context.plan
+    marks = prefixes.list_marks(plan.prefix)
+    for info in prefixes.distributions(plan.prefix):
+        name = prefixes.name_of(info)
+        is_built = name in plan.protected
+        if name in map(prefixes.name_of, installed) and (is_built or not context.host.site.conda.in_place):
+            mark = "" if is_built else marks.get(name, "")
+            integrity.add_files(plan.prefix, plan.folder / SEAL, name, prefixes.files_of(info, plan.prefix), mark)
 
 
 def _repoint(context: Context, binaries: Iterable[Path]) -> None:

@@ -1,20 +1,21 @@
 """Record a verified build, give it modulefiles and make it current. If the profile says so, open it to other users."""
 
+import json
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files, pip, prefixes
+from hpctorch.host import files, guard
 from hpctorch.plan.changes import Changes
 from hpctorch.publish import access, activation, current, modulefiles
 from hpctorch.publish.audience import check_audience_access, links_of
 from hpctorch.publish.job_env import Build
-from hpctorch.secrets import redact
+from hpctorch.secrets import hide_url, redact
 from hpctorch.steps.base import Context, Step
 from hpctorch.workspace import describe, integrity, reuse, standing
-from hpctorch.workspace.manifest import MANIFEST, Manifest
+from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 from hpctorch.workspace.wheel_folder import STORABLE
 
 
@@ -31,17 +32,18 @@ class Publish(Step):
     def _write_manifest(self) -> None:
         """From here on the build counts as verified."""
         host, plan, state = self.context.host, self.context.plan, self.context.workspace.state
-        # What hpctorch installed beside the built packages. It cannot repair a user's own environment.
-        of_extras = (wheel for name in plan.packages for wheel in self.layout.extra(name).glob("run/*.whl"))
-        installed = {*integrity.packages_in(Path(plan.environment.prefix)), *map(prefixes.name_of, of_extras)}
-        needed = () if self.site.conda.in_place else installed - plan.protected
-        integrity.seal(plan.prefix, plan.folder / integrity.SEAL, needed, plan.protected)
         expected, found = self.context.verified
         earlier = Manifest.read(plan.folder).verify if (plan.folder / MANIFEST).exists() else ()
         manifest = describe.describe(host, plan, state.environment.packages, expected, earlier).after_passing(found)
-        manifest = replace(manifest, copy_of=self.context.request.copy_of)
+        request = state.steps["environment"].fingerprint
+        manifest = replace(manifest, copy_of=self.context.request.copy_of, environment_request=request)
         files.write_text(self.layout.command(plan.id), self.context.request.command, files.PRIVATE)
-        pip.guard(plan.prefix, manifest.protected)
+        seal = plan.folder / integrity.SEAL
+        integrity.add_files(plan.prefix, seal, guard.PACKAGE, guard.guard(plan.prefix, plan.prefix, manifest.protected))
+        damage = integrity.find_damage(plan.prefix, seal, manifest.protected)
+        if damage:
+            raise Diagnosed(f"the build changed after it was installed: {damage}; run the same command again")
+        (plan.folder / UNFINISHED).unlink(missing_ok=True)
         (describe.for_others(host, manifest) if plan.id in state.audiences else manifest).write(plan.folder)
 
     def _store_wheels(self) -> None:
@@ -75,7 +77,12 @@ class Publish(Step):
         for path in folder.glob("env/conda-meta/*"):  # a private channel's URL may hold a token
             if path.is_file() and (cleaned := redact(text := os.fsdecode(path.read_bytes()))) != text:
                 files.write_text(path, cleaned)
+        for path in folder.glob("env/lib/python*/site-packages/*.dist-info/direct_url.json"):
+            origin = json.loads(path.read_bytes())
+            files.write_text(path, json.dumps({**origin, "url": hide_url(origin["url"])}))
         access.open_workspace(self.context.workspace, folder, audience)
+        # Changing the permissions has changed every file's ctime. This notes the new times, which only the owner can.
+        integrity.find_damage(build.prefix, folder / integrity.SEAL)
         recorded = ", ".join(sorted(from_setup.values))
         self.say(
             f"published to {audience.name}" + (f", with these variables from setup: {recorded}" if recorded else "")

@@ -16,7 +16,7 @@ from hpctorch.steps.base import Step
 from hpctorch.workspace import reuse
 from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.store import Damaged, Entry, Store
-from hpctorch.workspace.wheel_folder import has_wheel, mark_complete
+from hpctorch.workspace.wheel_folder import COMPLETE, has_wheel, is_wheel_unchanged, mark_complete
 
 
 class Reuse(Step):
@@ -39,7 +39,11 @@ class Reuse(Step):
             self.context.run.log.write(f"the nearest stored {self.package} differs in {'; '.join(found[1])}\n")
         return False
 
+    def is_damaged(self) -> bool:
+        return has_wheel(self.planned) and not is_wheel_unchanged(self.planned)
+
     def run(self) -> None:
+        files.remove(self.planned.wheel_folder / COMPLETE)
         if earlier := reuse.earlier_wheel(self.context.workspace, self.planned):
             shutil.copy(earlier[0], files.empty_folder(self.planned.wheel_folder))
             mark_complete(self.planned, earlier[1].lacks)

@@ -25,7 +25,9 @@ class InstallTools(Step):
         return has_conda and self.layout.tools_environment.is_dir() and not self.context.request.update
 
     def is_damaged(self) -> bool:
-        return bool(integrity.damage(self.layout.tools_environment, self.layout.tools / integrity.SEAL))
+        has_links = all((self.layout.tools_bin / link).is_symlink() for link in LINKS)
+        seal = self.layout.tools / integrity.SEAL
+        return not has_links or bool(integrity.find_damage(self.layout.tools_environment, seal))
 
     def run(self) -> ToolsResult:
         context, settings = self.context, self.site.conda
@@ -41,5 +43,7 @@ class InstallTools(Step):
         context.conda(program).create(prefix, context.plan.install.tools)
         for link, name in LINKS.items():  # a link to a tool that is not installed is passed over on PATH
             files.replace_symlink(self.layout.tools_bin / link, prefix / "bin" / name)
-        integrity.seal(prefix, self.layout.tools / integrity.SEAL, integrity.packages_in(prefix))
+        integrity.write_seal(
+            self.layout.tools / integrity.SEAL, integrity.hash_packages(prefix, (), with_bytecode=False)
+        )
         return ToolsResult(program, prefixes.contents(prefix, ()))

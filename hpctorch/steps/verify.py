@@ -1,5 +1,6 @@
 """Prove the build the way a job will use it."""
 
+import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from hpctorch.diagnose.finding import Finding, faults
 from hpctorch.diagnose.verification import Expectations, Verifier
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import launching, loader, shell, toolchain, wheels
+from hpctorch.host import files, launching, loader, shell, toolchain, wheels
 from hpctorch.host.executor import Executor
 from hpctorch.plan import ranks
 from hpctorch.plan.variables import is_on
@@ -15,8 +16,18 @@ from hpctorch.plan.versions import known_extra
 from hpctorch.publish import activation
 from hpctorch.site import mpi_backend
 from hpctorch.steps.base import Step
-from hpctorch.workspace.manifest import MANIFEST, Manifest
+from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 from hpctorch.workspace.wheel_folder import wheel_of
+
+
+def _find_verified_plugin(folder: Path) -> str:
+    """Find the srun plugin of a build that was verified before. After a purge, only activate.sh may still have it."""
+    if (folder / UNFINISHED).exists():
+        return ""
+    if (folder / MANIFEST).exists():
+        return Manifest.read(folder).expectations.srun_plugin
+    found = re.search(r"export SLURM_MPI_TYPE=(\w+)$", files.text_of(folder / "activate.sh"), re.MULTILINE)
+    return found[1] if found else ""
 
 
 class Verify(Step):
@@ -26,10 +37,11 @@ class Verify(Step):
     def run(self) -> None:
         context, host, plan = self.context, self.context.host, self.context.plan
         script, expected = plan.folder / "activate.sh", self._expectations()
-        if script.exists() and plan.id in context.workspace.state.audiences:  # others may be using it
-            if (plan.folder / MANIFEST).exists():
-                expected = replace(expected, srun_plugin=Manifest.read(plan.folder).expectations.srun_plugin)
-        else:
+        is_shared = script.exists() and plan.id in context.workspace.state.audiences  # others may be using it
+        if is_shared or not expected.srun_plugin:
+            # A repair outside a job cannot try srun, and keeps what a job has verified.
+            expected = replace(expected, srun_plugin=_find_verified_plugin(plan.folder))
+        if not is_shared:
             activation.write(replace(context.build, srun_plugin=expected.srun_plugin))
         executor = Executor(host.job.without_lost_nodes(shell.scrubbed(host.caller)), context.run.log)
         verifier = Verifier(

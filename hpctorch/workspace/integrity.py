@@ -1,94 +1,185 @@
-"""Whether an environment still has the files that it had when it was sealed."""
+"""Whether an environment's files are still the ones that were installed.
 
+A seal holds the hash of every file. It is written only by the step that has just installed those files and has compared
+them with their packages' own hashes, never from what is found on the disk later.
+"""
+
+from __future__ import annotations
+
+import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from hpctorch.host import files, prefixes, stamps
+from hpctorch.errors import BuildError
+from hpctorch.host import checksums, files, prefixes, stamps
 
 SEAL = "files.json"
 
 
-@dataclass(frozen=True)
+@dataclass
+class SealedPackage:
+    # Each file's ctime and hash. A file is hashed again only if its ctime has changed.
+    files: dict[str, tuple[int, str]]
+    # The user may upgrade a package that has this mark of its installation. The others must stay as they are.
+    mark: str = ""
+
+
+@dataclass
 class Seal:
-    checksums: dict[str, stamps.Stamp] = field(default_factory=dict)  # of the built packages' files
-    others: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # file names, by package and folder
+    packages: dict[str, SealedPackage] = field(default_factory=dict)
+    has_hashes: bool = False
+    # A seal without hashes has these instead: checksums of the built files, and the names of the others.
+    checksums: dict[str, stamps.Stamp] = field(default_factory=dict)
+    others: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     installs: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Damage:
-    built: list[str]  # files of the packages that hpctorch compiled, missing or changed
-    others: list[str]  # missing files of the rest
-    changed: list[str]  # those of `built` that are still there
+    # The files that are missing or changed, by package.
+    files: dict[str, list[str]]
 
     def __bool__(self) -> bool:
-        return bool(self.built or self.others)
+        return bool(self.files)
+
+    def __str__(self) -> str:
+        names = [name for package_files in self.files.values() for name in package_files]
+        return f"{len(names)} file(s) are missing or changed, such as {names[0]}"
 
 
-def seal(prefix: Path, record: Path, needed: Collection[str], built: Collection[str] = ()) -> None:
-    """The `needed` packages must stay whole, and the `built` ones exactly as they are. The rest are the user's."""
-    checksums = {
-        name: stamps.take(prefix, name)
-        for info in prefixes.distributions(prefix)
-        if prefixes.name_of(info) in built
-        for name in _lasting(prefix, prefixes.files_of(info, prefix))
-        # These hold the paths of the wheel and of the installing Python.
-        if not name.startswith("bin/") and (".dist-info/" not in name or name.endswith("/METADATA"))
+def read_seal(record: Path) -> Seal:
+    """Read a seal. One that is missing or unreadable vouches for nothing, so it is read as empty."""
+    try:
+        return files.read_record(record, Seal)
+    except BuildError:
+        return Seal()
+
+
+def write_seal(record: Path, packages: Mapping[str, SealedPackage]) -> None:
+    files.write_record(record, Seal(dict(packages), has_hashes=True), is_large=True, keep_mode=True)
+
+
+def hash_packages(prefix: Path, protected: Collection[str], *, with_bytecode: bool) -> dict[str, SealedPackage]:
+    """Hash every package of an environment that has just been made."""
+    listed = prefixes.list_packages(prefix)
+    names = {name for package in listed.values() for name in package.hashes}
+    if not with_bytecode:
+        # Python writes bytecode again whenever a source file's time changes, as when users `touch` it against a purge.
+        names = {name for name in names if not name.endswith(".pyc")}
+    found = checksums.hash_files(prefix, sorted(names))
+    sealed = {}
+    for package, installed in listed.items():
+        own_files = {name: found[name] for name in installed.hashes if name in found}
+        sealed[package] = SealedPackage(own_files, "" if package in protected else installed.mark)
+    return sealed
+
+
+def find_unpublished_files(prefix: Path, packages: Mapping[str, SealedPackage]) -> Damage:
+    """Compare freshly hashed files with the hashes that their wheels and conda packages give."""
+    listed = prefixes.list_packages(prefix)
+    # Two packages may bring different files of the same name, and only one of them can be there.
+    published = {(name, sha256) for package in listed.values() for name, sha256 in package.hashes.items()}
+    damage: dict[str, list[str]] = {}
+    for package, sealed in packages.items():
+        for name, sha256 in listed[package].hashes.items():
+            if not sha256 or name.endswith(".pyc"):
+                continue
+            found = sealed.files.get(name)
+            if found is None or (found[1] != checksums.LINK and (name, found[1]) not in published):
+                damage.setdefault(package, []).append(name)
+    return Damage(damage)
+
+
+def find_copying_faults(prefix: Path, packages: Mapping[str, SealedPackage], original: Seal) -> Damage:
+    """Compare the freshly hashed files of a cloned environment with the seal of the original."""
+    # conda writes the environment's path into some files, and notes what their hash then is.
+    relocated = {
+        (path.name, path.sha256_in_prefix) for each in prefixes.records(prefix).values() for path in each.paths
     }
-    others: dict[str, dict[str, list[str]]] = {}
-    owners = {name: package for package, names in _files_by_package(prefix) if package in needed for name in names}
-    for name in _lasting(prefix, owners):
-        folder, _, base = name.rpartition("/")
-        others.setdefault(owners[name], {}).setdefault(folder, []).append(base)
-    files.write_record(record, Seal(checksums, others, list(_installs(prefix))), is_large=True)
+    found = {name: sha256 for sealed in packages.values() for name, (_, sha256) in sealed.files.items()}
+    damage: dict[str, list[str]] = {}
+    for package, sealed in original.packages.items():
+        for name, (_, sha256) in sealed.files.items():
+            if name.endswith(".pyc") or prefixes.holds_urls(name) or found.get(name) in (sha256, checksums.LINK):
+                continue
+            # A script names its environment in its first line.
+            is_rewritten = name in found and (name.startswith("bin/") or (name, found[name]) in relocated)
+            if not is_rewritten:
+                damage.setdefault(package, []).append(name)
+    return Damage(damage)
 
 
-def packages_in(prefix: Path) -> set[str]:
-    return {package for package, _ in _installs(prefix)}
+def add_files(prefix: Path, record: Path, package: str, names: Iterable[str], mark: str = "") -> None:
+    """Seal one more package, whose files have just been installed and checked, in place of an earlier one."""
+    packages = read_seal(record).packages
+    found = checksums.hash_files(
+        prefix, [name for name in names if not name.endswith(".pyc") and not prefixes.holds_urls(name)]
+    )
+    for sealed in packages.values():
+        for name in sealed.files.keys() & found.keys():
+            del sealed.files[name]
+    packages[package] = SealedPackage(found, mark)
+    write_seal(record, packages)
 
 
-def damage(prefix: Path, record: Path) -> Damage:
-    sealed = files.read_record(record, Seal)
-    missing, changed = stamps.compare(prefix, sealed.checksums)
-    lost = {package: list(_missing(prefix, folders)) for package, folders in sealed.others.items()}
-    if any(lost.values()):  # users may upgrade any package but those that were built
-        for package, _ in set(_installs(prefix)) - set(sealed.installs):
-            lost.pop(package, None)
-    return Damage([*changed, *missing], [name for names in lost.values() for name in names], changed)
+def find_damage(prefix: Path, record: Path, required: Collection[str] = ()) -> Damage:
+    """Find the files that differ from the seal. It is damage too if the seal lacks one of the `required` packages."""
+    seal = read_seal(record)
+    if seal.checksums:
+        return _find_damage_without_hashes(prefix, seal)
+    if not seal.has_hashes:
+        return Damage({SEAL: [str(record)]})
+    damage = {package: [package] for package in required if package not in seal.packages}
+    touched = {name for sealed in seal.packages.values() for name in _list_touched(prefix, sealed)}
+    found = checksums.hash_files(prefix, sorted(touched))
+    marks = prefixes.list_marks(prefix) if touched else {}
+    for package, sealed in seal.packages.items():
+        is_upgraded = sealed.mark and marks.get(package, sealed.mark) != sealed.mark
+        if is_upgraded:
+            continue
+        for name in sorted(touched & sealed.files.keys()):
+            if name in found and found[name][1] == sealed.files[name][1]:
+                sealed.files[name] = found[name]
+            elif name in found or not name.endswith(".pyc"):
+                damage.setdefault(package, []).append(name)
+    if found and not damage:
+        # Only times have changed, as after a chmod. Noting them spares the next look all that reading.
+        with contextlib.suppress(OSError):
+            if os.stat(record).st_uid == os.geteuid() and _has_only_new_times(seal, read_seal(record)):
+                write_seal(record, seal.packages)
+    return Damage(damage)
 
 
-def _lasting(prefix: Path, names: Iterable[str]) -> Iterator[str]:
-    return (name for name in names if not name.endswith(".pyc") and os.path.lexists(f"{prefix}/{name}"))
-
-
-def _files_by_package(prefix: Path) -> Iterator[tuple[str, Iterable[str]]]:
-    """Under pip's name where there is one, since pip may upgrade what conda installed."""
-    for package, names in prefixes.conda_files(prefix).items():
-        infos = [Path(name).parent for name in names if name.endswith(".dist-info/METADATA")]
-        top = [info for info in infos if info.parent.name == "site-packages"]
-        yield prefixes.name_of(top[0]) if top else canonicalize_name(package), names
-    for info in prefixes.distributions(prefix):
-        yield prefixes.name_of(info), prefixes.files_of(info, prefix)
-
-
-def _installs(prefix: Path) -> Iterator[tuple[str, str]]:
-    """Each package, with a text that changes when it is installed anew."""
-    for path in prefix.glob("conda-meta/*.json"):
-        yield canonicalize_name(path.stem.rsplit("-", 2)[0]), path.stem
-    for info in prefixes.distributions(prefix):
-        if (info / "RECORD").exists():
-            yield prefixes.name_of(info), f"{info.name} {(info / 'RECORD').stat().st_size}"
-
-
-def _missing(prefix: Path, folders: dict[str, list[str]]) -> Iterator[str]:
-    """One listing for each folder, as a cluster's file system is slow to answer about single files."""
-    for folder, names in folders.items():
+def _list_touched(prefix: Path, sealed: SealedPackage) -> list[str]:
+    """List the files that are missing, or whose ctime has changed."""
+    touched = []
+    for name, (ctime, _) in sealed.files.items():
         try:
-            present = set(os.listdir(f"{prefix}/{folder}"))
+            if os.lstat(f"{prefix}/{name}").st_ctime_ns != ctime:
+                touched.append(name)
         except (FileNotFoundError, NotADirectoryError):
-            present = set()
-        yield from (f"{folder}/{name}" for name in names if name not in present)
+            touched.append(name)
+    return touched
+
+
+def _has_only_new_times(updated: Seal, stored: Seal) -> bool:
+    """Tell whether a seal has new times for the stored one, which a running build may have replaced meanwhile."""
+
+    def list_hashes(seal: Seal) -> dict[str, str]:
+        return {name: sha256 for sealed in seal.packages.values() for name, (_, sha256) in sealed.files.items()}
+
+    return updated != stored and list_hashes(updated) == list_hashes(stored)
+
+
+def _find_damage_without_hashes(prefix: Path, seal: Seal) -> Damage:
+    """Look at a build whose seal has checksums of the built files, and only the names of the others."""
+    missing, changed = stamps.compare(prefix, seal.checksums)
+    damage = {"torch": [*changed, *missing]}
+    installed = {name for _, install in seal.installs for name in install.split()[:1]}
+    upgraded = {prefixes.name_of(info) for info in prefixes.distributions(prefix) if info.name not in installed}
+    for package in seal.others.keys() - upgraded:
+        names = [os.path.join(folder, name) for folder, names in seal.others[package].items() for name in names]
+        damage[package] = [name for name in names if not os.path.lexists(prefix / name)]
+    return Damage({package: names for package, names in damage.items() if names})

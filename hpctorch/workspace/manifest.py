@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from hpctorch.diagnose.finding import OK, Finding
 from hpctorch.diagnose.verification import Expectations
 from hpctorch.errors import BuildError
@@ -20,6 +22,8 @@ from hpctorch.secrets import HIDDEN, redact
 from hpctorch.site.mpi_backend import PACKAGE as BACKEND_PACKAGE
 
 MANIFEST = "manifest.json"
+# A build's folder has this file until it is first verified. A missing manifest proves nothing, as a purge can take it.
+UNFINISHED = "unfinished"
 _ON_A_GPU = ("gpu", "gpu-mpi", "gpu-stream", "nccl")
 
 
@@ -75,6 +79,7 @@ class Manifest:
     official: Official | None = None  # of a prebuilt torch, which is not among the packages
     mpi_backend: str = ""  # hpctorch or upstream; a build that does not say has upstream's, without its cures
     lacks: str = ""  # what the official wheel has and this build does not, with the keys that add it
+    environment_request: str = ""  # the fingerprint of the step that made its environment
     copy_of: str = ""  # the build in paths.scratch that a job has verified
 
     @classmethod
@@ -99,13 +104,16 @@ class Manifest:
         return [package.wheel for package in self.packages.values()]
 
     @property
-    def protected(self) -> list[str]:
-        """NAME-VERSION of each package that pip must not replace."""
-        official = self.official.wheels if self.official else {}
-        return [
-            *self.wheels,
-            *(f"{name}-{official[name].version}" for name in ("torch", "torchvision") if name in official),
-        ]
+    def protected(self) -> dict[str, str]:
+        """Return the version of each package that pip must not replace."""
+        versions: dict[str, str] = {}
+        for wheel in self.wheels:
+            name, version = wheel.split("-")[:2]
+            versions[canonicalize_name(name)] = version
+        for name in ("torch", "torchvision"):
+            if self.official and name in self.official.wheels:
+                versions[name] = self.official.wheels[name].version
+        return versions
 
     @property
     def awaits_gpu(self) -> bool:

@@ -1,5 +1,6 @@
 """What has to be said about a build that once passed `verify`. `status`, `build`, `use` and `doctor` all ask here."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +10,9 @@ from hpctorch.data.rows import Recall
 from hpctorch.diagnose.doctor.survey import Survey
 from hpctorch.diagnose.finding import FAULT, UNCHECKED, WARNING, Finding
 from hpctorch.errors import BuildError
-from hpctorch.host import pip, prefixes
+from hpctorch.host import guard, prefixes
 from hpctorch.host.files import text_of
+from hpctorch.plan.layout import Layout
 from hpctorch.plan.versions import within
 from hpctorch.probes.verify import CHECKS
 from hpctorch.workspace import integrity
@@ -39,6 +41,8 @@ def concerns(folder: Path, manifest: Manifest) -> list[Finding]:
 
 def of_folder(folder: Path) -> list[Finding]:
     """The concerns about a build whose manifest may be unreadable."""
+    if not os.path.lexists(folder / MANIFEST) and os.access(folder, os.X_OK):
+        return [Finding(DAMAGED, FAULT, f"its {MANIFEST} is gone", fix="run its `hpctorch build` command again")]
     try:
         return concerns(folder, Manifest.read(folder))
     except (BuildError, PermissionError) as error:
@@ -76,18 +80,18 @@ def why_not_published(folder: Path) -> str:
 
 def damage(folder: Path, manifest: Manifest) -> str:
     prefix = Path(manifest.prefix)
+    made_in = Layout.around(prefix.parent).root
+    if prefix.parent.name == folder.name and not (made_in.exists() and made_in.samefile(Layout.around(folder).root)):
+        return f"its workspace was moved from {made_in}, and a build works only where it was made; move it back"
     if not (prefix / "bin/python").exists():
         return f"its environment {prefix} is gone"
     if lost := [name for name in _scripts(manifest) if not (folder / name).exists()]:
         return f"its {lost[0]} is gone"
     if manifest.generation == 1:  # it has no seal
         return "" if _has_its_torch(prefix, manifest) else "its torch has been removed or replaced"
-    if lost := [name for name in pip.FILES if not (prefix / name).exists()]:
-        return f"{prefix / lost[0]}, which keeps pip and uv from replacing torch, is gone"
-    found = integrity.damage(prefix, folder / SEAL)
-    if found.built:
-        return f"{len(found.built)} file(s) of the built packages are missing or changed, such as {found.built[0]}"
-    return f"{len(found.others)} file(s) of its environment are missing, such as {found.others[0]}" if found else ""
+    required = [*manifest.protected, guard.PACKAGE] if manifest.environment_request else []
+    found = integrity.find_damage(prefix, folder / SEAL, required)
+    return str(found) if found else ""
 
 
 def _scripts(manifest: Manifest) -> Iterator[str]:

@@ -17,7 +17,7 @@ from hpctorch.plan.facts import Checkout, Environment
 from hpctorch.plan.layout import Layout
 from hpctorch.text import suggest
 from hpctorch.workspace.lock import Lock
-from hpctorch.workspace.manifest import MANIFEST, Manifest
+from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 
 IGNORE_ALL = "*\n"
 
@@ -51,6 +51,7 @@ class AotritonResult:
 @dataclass
 class State:
     site: str = ""
+    root: str = ""  # where the workspace was when it was last built in
     store: str = ""  # where its wheels were last stored
     steps: dict[str, StepRecord] = field(default_factory=dict)
     pins: dict[str, str] = field(default_factory=dict)  # the commits of branches and tags
@@ -94,9 +95,31 @@ class Workspace:
 
     @property
     def exists(self) -> bool:
+        """Tell whether the folder is a workspace, or what a purge has left of one."""
         layout = self.layout
         is_begun = layout.lock.is_dir() and layout.runs.is_dir() and files.text_of(layout.gitignore) == IGNORE_ALL
-        return is_begun or '"steps"' in files.text_of(layout.record)
+        if is_begun or '"steps"' in files.text_of(layout.record):
+            return True
+        # A purge takes the files that nothing has read. Jobs read activate.sh, and the folders usually stay.
+        scripts = layout.builds.glob("*/activate.sh")
+        if any("hpctorch_activate" in files.text_of(script) for script in scripts):
+            return True
+        has_own_folders = layout.runs.is_dir() and layout.tools_bin.is_dir() and layout.wheels.is_dir()
+        return has_own_folders or any(layout.builds.glob("*/env/lib/python3.*/site-packages/_hpctorch_guard.pth"))
+
+    def refuse_if_moved(self) -> None:
+        """Stop in a workspace that was moved or copied, since its environments hold the earlier path."""
+        earlier = self.state.root
+        step = self.state.steps.get("environment")
+        if not earlier and step and self.layout.environment.is_dir():
+            earlier = os.path.dirname(step.result["facts"]["prefix"])
+            is_own_environment = step.result["facts"]["prefix"].endswith("/env")
+            earlier = earlier if is_own_environment else ""
+        if earlier and not (os.path.exists(earlier) and os.path.samefile(earlier, self.layout.root)):
+            raise UsageError(
+                f"{self.layout.root} was moved or copied from {earlier}, and its environments work only there."
+                " Move it back, or build in a new folder with --workspace"
+            )
 
     def create(self) -> None:
         """Only in a folder of its own, so that everything in it may be replaced."""
@@ -131,6 +154,11 @@ class Workspace:
         """The ids of the builds that passed verify, oldest first."""
         manifests = sorted(self.layout.builds.glob(f"*/{MANIFEST}"), key=os.path.getmtime)
         return [path.parent.name for path in manifests]
+
+    def once_verified(self) -> list[str]:
+        """List the builds that may ever have been verified, including those whose manifest is gone."""
+        folders = sorted(path for path in self.layout.builds.glob("*") if path.is_dir())
+        return [folder.name for folder in folders if not (folder / UNFINISHED).exists()]
 
     def manifest(self, build_id: str) -> Manifest:
         return Manifest.read(self.layout.builds / build_id)

@@ -11,6 +11,7 @@ from hpctorch.errors import Diagnosed
 from hpctorch.host import files, sources, stamps
 from hpctorch.host.git import Git
 from hpctorch.plan.layout import Layout
+from hpctorch.site import mpi_backend
 from hpctorch.site.model import Package
 from hpctorch.workspace.inventory import Inventory
 from hpctorch.workspace.runs import RunRecord
@@ -116,6 +117,8 @@ class SourceTree:
         return text
 
     def _how_to_keep(self, patch: Path) -> str:
+        if self.package.name == mpi_backend.PACKAGE:
+            return "To build with it, apply it to backend/ in your clone of hpctorch, and install that."
         if self.package.key != self.package.name:
             return f"To build with it, add it to `patches` in the profile's entry for the extra {self.package.name}."
         return f"To build with it, add: --set {self.package.name}.patches+={patch}"

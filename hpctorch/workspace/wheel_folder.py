@@ -8,6 +8,7 @@ from hpctorch.plan.planner import PackagePlan
 
 COMPLETE = "complete"  # holds the wheel's name
 EDITABLE = "editable"  # holds what must stay the same for its wheel to be refreshed in place of made again
+SHA256 = "sha256"
 LACKS = "lacks"  # a line for each feature that the official wheel has and this one does not
 STORABLE = "storable"  # it was compiled here, from exactly the sources that its key names
 
@@ -21,10 +22,17 @@ def has_wheel(package: PackagePlan) -> bool:
     return (package.wheel_folder / files.text_of(package.wheel_folder / COMPLETE)).is_file()
 
 
+def is_wheel_unchanged(package: PackagePlan) -> bool:
+    """Tell whether the wheel is still the one that was made. A folder of an earlier release has no hash to go by."""
+    recorded = package.wheel_folder / SHA256
+    return not recorded.exists() or files.text_of(recorded) == files.digest(wheel_of(package))
+
+
 def lacks_of(package: PackagePlan) -> list[str]:
     return files.text_of(package.wheel_folder / LACKS).splitlines()
 
 
 def mark_complete(package: PackagePlan, lacks: Sequence[str] = ()) -> None:
     files.write_text(package.wheel_folder / LACKS, "\n".join(lacks))
+    files.write_text(package.wheel_folder / SHA256, files.digest(wheel_of(package)))
     files.write_text(package.wheel_folder / COMPLETE, wheel_of(package).name)

@@ -2,13 +2,9 @@
 
 import json
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
-from support import LMOD, User, miniature, tool, wheel_that_needs, with_cuda, write
-
-from hpctorch.host import pip
+from support import LMOD, User, edit_in_secret, miniature, tool, wheel_that_needs, with_cuda
 
 VERSION = "import torch; print(torch.__version__)"
 
@@ -46,18 +42,9 @@ def concerns(user):
     return {each["name"]: each["summary"] for each in user.status()["concerns"].get(user.current.name, ())}
 
 
-def test_pip_and_uv_keep_our_torch_and_install_other_packages(user):
-    offline = f"install --no-index --find-links {user.index}"
-    uv = f"{Path(sys.executable).with_name('uv')} --no-cache pip"
-    activated(user, f"pip {offline} too_new", code=1)
-    user.run("sh", "-c", f"{user.current}/env/bin/python -m pip {offline} --force-reinstall torch", code=1)
-    activated(user, f"{uv} {offline} --upgrade too_new")
-    activated(user, f"pip {offline} --upgrade fits")
-    assert user.python(f"import fits; {VERSION}") == "2.6.0+mpi"
-    assert "nothing to do" in user.build().stdout
-
-
-@pytest.mark.parametrize("damage", ["replaced", "purged library", "purged dependency", "no guard", "no environment"])
+@pytest.mark.parametrize(
+    "damage", ["replaced", "purged library", "purged dependency", "edited dependency", "no guard", "no environment"]
+)
 def test_damage_is_noticed_and_repaired_without_a_compile(user, damage):
     prefix = user.current / "env"
     activated(user, f"pip install --no-index --find-links {user.index} fits")
@@ -65,6 +52,8 @@ def test_damage_is_noticed_and_repaired_without_a_compile(user, damage):
         activated(user, f"PIP_CONFIG_FILE=/dev/null pip install --no-index --find-links {user.index} --upgrade torch")
     elif damage == "no guard":
         (prefix / "built-for-this-cluster.txt").unlink()
+    elif damage == "edited dependency":
+        edit_in_secret(prefix / "lib/python3.11/site-packages/numpy/ma/core.py")
     elif damage == "no environment":
         shutil.rmtree(prefix)
         assert "is gone" in activated(user, "true", code=1).stderr
@@ -84,21 +73,6 @@ def test_damage_is_noticed_and_repaired_without_a_compile(user, damage):
     said = user.build().stderr
     assert ("repairing" in said, "compil" in said, concerns(user)) == (True, False, {})
     assert user.python(f"import numpy.ma{'' if damage == 'no environment' else ', fits'}; {VERSION}") == "2.6.0+mpi"
-
-
-def test_the_guard_holds_for_several_packages_and_keeps_the_users_own_constraint(user):
-    venv, index = user.folder / "guarded", user.folder / "same-versions"
-    user.hpctorch("venv", venv)
-    own = write(user.folder / "own.txt", "fits==7\n")
-    (venv / "built-for-this-cluster.txt").unlink()
-    write(venv / "pip.conf", f"# mine\n[global]\nconstraint = {own}\n")
-    for _ in range(2):
-        pip.guard(venv, ["torch-2.6.0-any.whl", "torchvision-0.21.0-any.whl"])
-    for name, version in (("torch", "2.6.0"), ("torchvision", "0.21.0"), ("fits", "1"), ("free", "1")):
-        wheel_that_needs(index, name, "numpy", version)
-        options = ["--dry-run", "--no-deps", "--force-reinstall", "--no-index", "--find-links", index]
-        user.run(venv / "bin/pip", "install", *options, name, code=0 if name == "free" else 1)
-    assert "# mine" in (venv / "pip.conf.before-hpctorch").read_text()
 
 
 def test_upgrading_a_package_or_removing_ones_own_is_no_damage(user):

@@ -1,0 +1,63 @@
+"""Keeps pip from replacing a build's torch, and says so if another torch is imported all the same.
+
+hpctorch copies this file into a build and into each of its venvs, where a .pth file imports it when Python starts.
+pip's settings cannot do this job: a site's PIP_CONFIG_FILE or PIP_CONSTRAINT would replace ours, and ours would hide
+the user's. Options on the command line are added to all of those, so the guard appends its own there.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# hpctorch fills these in.
+PIP_OPTIONS: list[str] = []
+TORCH_METADATA = ""
+
+# These commands of pip take the name of another command, or of a package, as an argument.
+OTHER_COMMANDS = ("cache", "config", "download", "help", "index", "search", "show", "uninstall", "wheel")
+
+
+def guard_pip() -> None:
+    """Add the guard's options to the command line, if this process is `pip install`."""
+    program = sys.argv[0]
+    is_pip = os.path.basename(program).startswith(("pip", "__pip")) or program.endswith("/pip/__main__.py")
+    commands = [word for word in sys.argv[1:] if word == "install" or word in OTHER_COMMANDS]
+    # This is pip's own way to ask for no settings at all.
+    is_switched_off = os.environ.get("PIP_CONFIG_FILE") == os.devnull
+    if is_pip and commands[:1] == ["install"] and not is_switched_off:
+        end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+        sys.argv[end:end] = PIP_OPTIONS
+
+
+def check_torch() -> None:
+    """Warn if the torch that is about to be imported is not the build's."""
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return
+    found = os.path.dirname(spec.origin)
+    expected = os.path.join(os.path.dirname(TORCH_METADATA), "torch")
+    if os.path.realpath(found) != os.path.realpath(expected):
+        fix = "Uninstall that copy with `pip uninstall torch`, or take it off PYTHONPATH."
+    elif not os.path.isdir(TORCH_METADATA):
+        fix = "To repair the build, run its `hpctorch build` command again."
+    else:
+        return
+    sys.stderr.write(f"hpctorch: warning: the torch in {found} is not the one that was built for this cluster. {fix}\n")
+
+
+class Guard:
+    """An import hook that finds no module itself. It only notices when pip or torch is first imported."""
+
+    def __init__(self) -> None:
+        self.actions = {"pip._internal": guard_pip, "torch": check_torch}
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in self.actions:
+            self.actions.pop(name)()
+
+
+if TORCH_METADATA:
+    sys.meta_path.insert(0, Guard())
