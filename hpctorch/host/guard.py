@@ -22,7 +22,11 @@ PACKAGE = "hpctorch-guard"
 # For hpctorch's own installs, which the guard must not stop.
 UNGUARDED = {"PIP_CONFIG_FILE": os.devnull}
 # In a shell, this takes an earlier build's pins out of the variable, and leaves the user's own constraints there.
-DROP_UV_PINS = f'case ${{UV_CONSTRAINT-}} in *{UV_PINS}*) UV_CONSTRAINT="${{UV_CONSTRAINT#*{UV_PINS}}}" ;; esac'
+DROP_UV_PINS = (
+    f'case ${{UV_CONSTRAINT-}} in *{UV_PINS}*) hpctorch_before=" ${{UV_CONSTRAINT%%{UV_PINS}*}}";'
+    f' UV_CONSTRAINT="${{hpctorch_before% *}}${{UV_CONSTRAINT#*{UV_PINS}}}"; UV_CONSTRAINT="${{UV_CONSTRAINT# }}";'
+    " unset hpctorch_before ;; esac"
+)
 _CONDA_HOOKS = {
     "etc/conda/activate.d/hpctorch.sh": (
         f'{DROP_UV_PINS}\nexport UV_CONSTRAINT="$CONDA_PREFIX/{UV_PINS}${{UV_CONSTRAINT:+ $UV_CONSTRAINT}}"\n'

@@ -230,7 +230,9 @@ def carry_over(source: Path, prefix: Path, without: Collection[str]) -> tuple[li
         if present.get(name_of(info)) == info.name:
             continue
         hashes = {name: sha256 for name, sha256 in hashes_of(info, source).items() if not name.endswith(".pyc")}
-        if name_of(info) in present or not hashes or checksums.list_mismatches(source, hashes):
+        # Publishing has taken any token out of the URLs.
+        fixed = {name: sha256 for name, sha256 in hashes.items() if not holds_urls(name)}
+        if name_of(info) in present or not hashes or checksums.list_mismatches(source, fixed):
             lost.append(f"{name_of(info)} {version_of(info)}")
         else:
             _copy_files(source, prefix, list(hashes), old_path=prefix)
@@ -241,7 +243,22 @@ def carry_over(source: Path, prefix: Path, without: Collection[str]) -> tuple[li
         is_module = folder.name.isidentifier() and canonicalize_name(folder.name) not in named
         if is_module and not (prefix / folder.relative_to(source)).exists():
             lost.append(folder.name)
+    lost += _list_loose_losses(source, prefix)
     return kept, list(dict.fromkeys(lost))
+
+
+def _list_loose_losses(source: Path, prefix: Path) -> list[str]:
+    """List the conda packages, and the modules and settings of no package, that `source` has and `prefix` lacks."""
+    lost = []
+    for path in source.glob("conda-meta/*.json"):
+        if not (prefix / "conda-meta" / path.name).exists():
+            lost.append(f"{path.stem} (conda)")
+    listed = {name for info in distributions(source) for name in files_of(info, source)}
+    for path in (*source.glob("lib/python3.*/site-packages/[!_]*.p[yt]*"), *source.glob("pip.conf")):
+        name = os.path.relpath(path.resolve(), source.resolve())
+        if name not in listed and not os.path.lexists(prefix / name):
+            lost.append(path.name)
+    return lost
 
 
 def _copy_files(source: Path, prefix: Path, names: list[str], old_path: Path) -> None:

@@ -78,6 +78,8 @@ class MakeEnvironment(Step):
     def run(self) -> EnvironmentResult:
         self.original_state = self._state_of_original()
         self.earlier_packages = self._find_earlier_packages()
+        if self.earlier_packages:
+            self.advice = "These are the versions of an earlier build. To take today's instead, add --update."
         prefix = self._make()
         settings = self.site.conda
         program = "import sys; print(*sys.version_info[:2], sep='.', end='')"
@@ -171,6 +173,9 @@ class MakeEnvironment(Step):
         # A user may have patched a package of their own environment, and a few wheels list wrong hashes.
         for package, names in differing.items():
             self.say(f"warning: {len(names)} file(s) of {package} differ from that package's own, such as {names[0]}")
+        # Nobody may upgrade a package here, since every build is a copy of this environment.
+        for installed in sealed.values():
+            installed.mark = ""
         integrity.write_seal(self.layout.environment_files, sealed)
 
     def _pip(self, prefix: Path, requirements: Sequence[str]) -> None:

@@ -79,7 +79,9 @@ class Publish(Step):
                 files.write_text(path, cleaned)
         for path in folder.glob("env/lib/python*/site-packages/*.dist-info/direct_url.json"):
             origin = json.loads(path.read_bytes())
-            files.write_text(path, json.dumps({**origin, "url": hide_url(origin["url"])}))
+            # The path of a repository names it, and git takes no token there.
+        url = redact(origin["url"]) if "vcs_info" in origin else hide_url(origin["url"])
+        files.write_text(path, json.dumps({**origin, "url": url}))
         access.open_workspace(self.context.workspace, folder, audience)
         # Changing the permissions has changed every file's ctime. This notes the new times, which only the owner can.
         integrity.find_damage(build.prefix, folder / integrity.SEAL)

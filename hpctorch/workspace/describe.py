@@ -112,6 +112,14 @@ def for_others(host: Host, manifest: Manifest) -> Manifest:
 
     return replace(
         manifest,
-        profile={key: value for key, value in manifest.profile.items() if key not in _PRIVATE},
+        profile=_hide_index({key: value for key, value in manifest.profile.items() if key not in _PRIVATE}),
         packages={name: replace(each, variables=shown(each.variables)) for name, each in manifest.packages.items()},
     )
+
+
+def _hide_index(profile: dict[str, Any]) -> dict[str, Any]:
+    """Hide the path of the index that torch.prebuilt names, where some indexes take their token."""
+    index = profile.get("torch", {}).get("prebuilt")
+    if not isinstance(index, str) or not index.startswith("http") or index.startswith(data.prebuilt().index):
+        return profile
+    return {**profile, "torch": {**profile["torch"], "prebuilt": secrets.hide_url(f"{index}/")}}

@@ -16,6 +16,10 @@ from hpctorch.errors import BuildError
 from hpctorch.host import checksums, files, prefixes, stamps
 
 SEAL = "files.json"
+# A module that appears in one of these folders of site-packages could be imported in place of a sealed one.
+BUILT_FOLDERS = ("torch", "torchgen", "functorch", "torchvision", "hpctorch_mpi")
+# In a report of damage, such modules stand under this name.
+ADDED = "added files"
 
 
 @dataclass
@@ -46,6 +50,8 @@ class Damage:
 
     def __str__(self) -> str:
         names = [name for package_files in self.files.values() for name in package_files]
+        if self.files.keys() == {ADDED}:
+            return f"{len(names)} file(s) that no package lists were added, such as {names[0]}"
         return f"{len(names)} file(s) are missing or changed, such as {names[0]}"
 
 
@@ -135,21 +141,63 @@ def find_damage(prefix: Path, record: Path, required: Collection[str] = ()) -> D
     touched = {name for sealed in seal.packages.values() for name in _list_touched(prefix, sealed)}
     found = checksums.hash_files(prefix, sorted(touched))
     marks = prefixes.list_marks(prefix) if touched else {}
+    upgraded = []
     for package, sealed in seal.packages.items():
         is_upgraded = sealed.mark and marks.get(package, sealed.mark) != sealed.mark
         if is_upgraded:
+            upgraded.append(package)
             continue
         for name in sorted(touched & sealed.files.keys()):
             if name in found and found[name][1] == sealed.files[name][1]:
                 sealed.files[name] = found[name]
             elif name in found or not name.endswith(".pyc"):
                 damage.setdefault(package, []).append(name)
+    damage.update(_find_incomplete_upgrades(prefix, upgraded))
+    added = _list_added_modules(prefix, seal)
+    if added:
+        damage[ADDED] = added
     if found and not damage:
         # Only times have changed, as after a chmod. Noting them spares the next look all that reading.
         with contextlib.suppress(OSError):
             if os.stat(record).st_uid == os.geteuid() and _has_only_new_times(seal, read_seal(record)):
                 write_seal(record, seal.packages)
     return Damage(damage)
+
+
+def _find_incomplete_upgrades(prefix: Path, upgraded: Collection[str]) -> dict[str, list[str]]:
+    """Find the files that the user's own versions of sealed packages have lost."""
+    if not upgraded:
+        return {}
+    listed = prefixes.list_packages(prefix)
+    damage = {}
+    for package in listed.keys() & upgraded:
+        names = [name for name in listed[package].hashes if not name.endswith(".pyc")]
+        missing = [name for name in names if not os.path.lexists(f"{prefix}/{name}")]
+        if missing:
+            damage[package] = missing
+    return damage
+
+
+def _list_added_modules(prefix: Path, seal: Seal) -> list[str]:
+    """List the modules in torch's folders that no package has brought. An editable build's links are not among them."""
+    own_files = seal.packages.get("torch", SealedPackage({})).files
+    sample = next((name for name in own_files if "/site-packages/" in name), None)
+    if sample is None:
+        return []
+    site_packages = prefix / sample.partition("/site-packages/")[0] / "site-packages"
+    modules: set[str] = set()
+    for top in BUILT_FOLDERS:
+        for folder, subfolders, names in os.walk(site_packages / top):
+            subfolders[:] = [name for name in subfolders if name not in ("include", "__pycache__")]
+            relative = folder[len(str(prefix)) + 1 :]
+            modules.update(f"{relative}/{name}" for name in names if name.endswith((".py", ".pyc", ".so")))
+    for sealed in seal.packages.values():
+        modules.difference_update(sealed.files)
+    modules = {name for name in modules if not os.path.islink(f"{prefix}/{name}")}
+    if modules:
+        for package in prefixes.list_packages(prefix).values():
+            modules.difference_update(package.hashes)
+    return sorted(modules)
 
 
 def _list_touched(prefix: Path, sealed: SealedPackage) -> list[str]:

@@ -44,7 +44,7 @@ def test_it_installs_outside_the_checkout_with_its_data(user, python, route):
     assert "cmake-4" in user.run(installed, "explain", ROOT / "tests/failures/cmake4-policy.log").stdout
     user.run(user.folder / "venv/bin/python", "-c", READ_EVERY_TYPE)
     package = next(user.folder.glob("venv/lib/*/site-packages/hpctorch"))
-    for folder in ("data", "data/backend", "data/backend/hpctorch_mpi", "sites", "probes"):
+    for folder in ("data", "backend", "backend/hpctorch_mpi", "sites", "probes"):
         assert {path.name for path in (ROOT / "hpctorch" / folder).glob("*.*")} == {
             path.name for path in (package / folder).glob("*.*")
         }

@@ -82,6 +82,24 @@ def test_a_repair_names_the_packages_that_it_could_not_keep_and_keeps_the_launch
     assert "export SLURM_MPI_TYPE=pmix" in (user.first / "activate.sh").read_text()
 
 
+def test_a_module_that_would_shadow_one_of_torchs_is_damage(user):
+    added = user.first / SITE_PACKAGES / "torch/version/__init__.py"
+    added.parent.mkdir()
+    added.write_text("")
+    (user.first / SITE_PACKAGES / "mytool.py").write_text("")
+    assert get_concerns(user) == ["damaged"]
+    repair = user.build("--here")
+    assert "could not be kept, so install them again: mytool.py" in repair.stderr
+    assert not added.exists()
+
+
+def test_a_conda_package_that_has_lost_its_python_metadata_is_not_taken_for_upgraded(user):
+    for folder in (user.first / SITE_PACKAGES).glob("wheel*"):
+        shutil.rmtree(folder)
+    assert get_concerns(user) == ["damaged"]
+    assert "is verified" in user.build("--here").stdout
+
+
 def test_a_workspace_that_was_moved_is_told_so(user):
     moved = user.workspace.rename(user.folder / "moved")
     try:
