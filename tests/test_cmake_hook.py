@@ -39,7 +39,7 @@ def configure_with_the_hook(folder, blas, library, code=0):
 
 
 def test_the_hook_reaches_a_torch_that_reads_the_environment_only_after_project(tmp_path):
-    late = 'project(Torch C)\nset(CMAKE_PROJECT_INCLUDE "$ENV{CMAKE_PROJECT_INCLUDE}")\n'
+    late = 'project(Torch C CXX)\nset(CMAKE_PROJECT_INCLUDE "$ENV{CMAKE_PROJECT_INCLUDE}")\n'
     report = 'get_directory_property(options LINK_OPTIONS)\nmessage("options=${options}")\n'
     write(tmp_path / "CMakeLists.txt", f"cmake_minimum_required(VERSION 3.27)\n{late}{report}")
     variables = dry_plan(load("local", ["torch.version=2.12.0"], {}).site({})).first.variables

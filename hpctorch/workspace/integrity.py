@@ -71,7 +71,11 @@ def hash_packages(prefix: Path, protected: Collection[str], *, with_bytecode: bo
     """Hash every package of an environment that has just been made."""
     listed = prefixes.list_packages(prefix)
     names = {name for package in listed.values() for name in package.hashes}
-    if not with_bytecode:
+    if with_bytecode:
+        # Python rewrites conda's bytecode when it first reads it, and no build takes that from this environment.
+        from_conda = {name for record in prefixes.records(prefix).values() for name in record.files}
+        names -= {name for name in from_conda if name.endswith(".pyc")}
+    else:
         # Python writes bytecode again whenever a source file's time changes, as when users `touch` it against a purge.
         names = {name for name in names if not name.endswith(".pyc")}
     found = checksums.hash_files(prefix, sorted(names))

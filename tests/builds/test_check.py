@@ -44,7 +44,10 @@ def check(user, *settings, only=None, before=(), **options):
     result = command("check", "--json", "--site", user.site, *words, code=None, **options)
     found = {}
     for finding in json.loads(result.stdout or pytest.fail(result.stderr)):
-        if finding["level"] != "ok" and "check.skip" not in finding["summary"]:
+        if finding["name"] == "mpi-backend":
+            # The miniature's sources are the user's own, so every run has this note.
+            assert "torch.source names your own sources" in finding["summary"]
+        elif finding["level"] != "ok" and "check.skip" not in finding["summary"]:
             assert (
                 finding["level"] != "fault"
                 or (finding["evidence"] and finding["fix"])

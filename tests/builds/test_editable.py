@@ -32,12 +32,11 @@ def test_only_what_was_edited_is_rebuilt_and_the_checkout_is_only_read(user):
     assert "configure" not in said
     assert "compiling torchvision" not in said
     log = user.hpctorch("logs").stdout.partition("== install torchvision")[0]
-    assert ("cmake --build" in log, "-m pip" in log, "optimiser" in said, "ok          mpi" in said) == (
-        True,
-        False,
-        False,
-        True,
-    )
+    assert "cmake --build" in log
+    assert "== environment" not in log
+    assert "-m pip" not in log
+    assert "optimiser" not in said
+    assert "ok          mpi" in said
     run(
         build / "env/bin/python", "-m", "wheel", "unpack", "-d", user.folder, *build.glob("wheels/torch-*")
     )  # checks RECORD

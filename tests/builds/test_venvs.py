@@ -52,7 +52,9 @@ def assert_it_is_active(user, env):
 
 
 def installed(venv):
-    return sorted(path.stem for path in venv.glob("lib/python3.11/site-packages/*.dist-info"))
+    """Without the build's own packages, which a venv only lists."""
+    infos = venv.glob("lib/python3.11/site-packages/*.dist-info")
+    return sorted(info.stem for info in infos if (info / "INSTALLER").read_text().strip() != "hpctorch")
 
 
 @pytest.mark.parametrize(
