@@ -53,6 +53,7 @@ def create(build: Path, folder: Path, contents: Contents) -> str:
             f"{manifest.prefix}/bin/python", "-I", "-m", "venv", *options, folder
         )
         venv_scripts.write(folder, build, Path(manifest.prefix), manifest.profile.get("modules", {}).get("load", ()))
+        files.replace_symlink(folder / venvs.BUILD_LINK, build)
         guard.guard(folder, Path(manifest.prefix), manifest.protected)
         guard.show_to_uv(folder, Path(manifest.prefix), manifest.protected)
         notes = list(_fill(folder, wanted, has_kernel=contents.has_kernel))

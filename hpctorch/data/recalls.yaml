@@ -3,6 +3,9 @@
 # Part of every wheel's identity and of ccache's keys. Raising it keeps all earlier objects and wheels from being reused.
 generation: 2
 
+# Stands for the code of forward.cmake and early.cmake in every wheel's identity. Change it when that code changes.
+cmake_hook: "23ab01c5e55af3e7"
+
 # A row applies to a build when all its conditions hold:
 #   fixed_in: its generation is lower.   names_backend: whether its manifest says which MPI backend it has.
 #   torch: its version.   environment: a pattern for one of its packages.

@@ -294,6 +294,7 @@ class Recall(Row):
 
 class Recalls(Row):
     generation: int
+    cmake_hook: str
     faults: list[Recall]
 
 

@@ -18,6 +18,8 @@ class Finding:
     summary: str
     evidence: str = ""
     fix: str = ""
+    # Of a check of `verify`: it could not run, because the node has no GPU that suits the build.
+    awaits_gpu: bool = False
 
     def __str__(self) -> str:
         lines = [f"{self.level:<12}{self.name}: {self.summary}"]

@@ -133,7 +133,7 @@ def _collect(results: Path, checks: Sequence[str], ending: str, said: str) -> li
     """The worst that any rank reported, up to the first fault."""
     findings = []
     for name in checks:
-        reports = [Finding(name, *json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
+        reports = [Finding(name, **json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
         never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}", said)
         findings.append(min(reports, key=_urgency, default=never_ran))
         if findings[-1].level == FAULT:

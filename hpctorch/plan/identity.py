@@ -15,13 +15,25 @@ from hpctorch.site.model import Package, Site
 # Groups of named digests. A variable may hold a token and a store may be shared, so no value is kept as it is.
 KeyInputs = Mapping[str, Mapping[str, str]]
 
+# The ids of the groups. They are hashed and stored, so they must never change. LABELS has the words that users see.
 SOURCES = "sources or patches"
-TORCH = "torch"
-RECIPE = "hpctorch's recipe"
+VARIABLES = "variables"
+SHELL = "the shell's variables"
+COMPILER = "compiler"
+GPU_TOOLKIT = "GPU toolkit"
+MPI = "MPI"
+MODULES = "modules"
+LIBRARIES = "libraries"
+PYTHON = "Python"
 # A login node and a compute node differ in this one by nature.
 NODE = "CPU or glibc"
+CONTAINER = "container"
+RECIPE = "hpctorch's recipe"
+TORCH = "torch"
+# A group that is not listed here is shown by its id.
+LABELS = {SOURCES: "sources or patches", SHELL: "the shell's variables", NODE: "CPU or glibc", RECIPE: "hpctorch's recipe"}
 # These are known only once the sources are fetched and the environment is made.
-AFTER_DOWNLOADS = (SOURCES, "variables", "libraries", "Python", TORCH)
+AFTER_DOWNLOADS = (SOURCES, VARIABLES, LIBRARIES, PYTHON, TORCH)
 
 
 def fingerprint(*parts: object) -> str:
@@ -43,12 +55,6 @@ def digested(groups: Mapping[str, Mapping[str, object]], folders: Mapping[str, s
     return {group: {name: fingerprint(placeless(each)) for name, each in groups[group].items()} for group in groups}
 
 
-@cache
-def _recipe() -> dict[str, object]:
-    hook = (data.FOLDER / "forward.cmake").read_text("utf-8")
-    return {"generation": data.recalls().generation, "CMake hook": hook}
-
-
 def key_inputs(
     site: Site,
     package: Package,
@@ -68,20 +74,22 @@ def key_inputs(
     from_setup = variables.without(facts.setup, "fabric") if package in site.extras else {}
     groups: dict[str, Mapping[str, object]] = {
         SOURCES: {"": (checkout and checkout.identity, place), **dict.fromkeys(checkout.cures if checkout else (), "")},
-        "variables": shaping,
-        "the shell's variables": {**from_setup, **from_shell},
-        "compiler": found.programs,
-        "GPU toolkit": found.gpu_parts,
-        "MPI": {"": found.mpi},
-        "modules": dict.fromkeys(found.modules, ""),
-        "libraries": environment.libraries,
-        "Python": {"": environment.python},
+        VARIABLES: shaping,
+        SHELL: {**from_setup, **from_shell},
+        COMPILER: found.programs,
+        GPU_TOOLKIT: found.gpu_parts,
+        MPI: {"": found.mpi},
+        MODULES: dict.fromkeys(found.modules, ""),
+        LIBRARIES: environment.libraries,
+        PYTHON: {"": environment.python},
         NODE: {"": (found.platform, found.native if is_native else "")},
-        "container": {"": site.container and site.container.image},
-        RECIPE: _recipe(),
+        CONTAINER: {"": site.container and site.container.image},
+        RECIPE: {"generation": data.recalls().generation},
         TORCH: {"": torch},
     }
-    return digested(groups, own_folders(site, environment))
+    inputs = dict(digested(groups, own_folders(site, environment)))
+    inputs[RECIPE] = {**inputs[RECIPE], "CMake hook": data.recalls().cmake_hook}
+    return inputs
 
 
 def without(inputs: KeyInputs, groups: Collection[str]) -> KeyInputs:
@@ -94,5 +102,6 @@ def differences(one: KeyInputs, other: KeyInputs) -> list[str]:
         mine, theirs = one.get(group, {}), other.get(group, {})
         if names := sorted({name for name, _ in mine.items() ^ theirs.items()}):
             listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
-            found.append(f"{group} ({listed})" if listed else group)
+            label = LABELS.get(group, group)
+            found.append(f"{label} ({listed})" if listed else label)
     return found

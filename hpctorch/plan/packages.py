@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
-from rattler import MatchSpec
-from rattler.exceptions import InvalidMatchSpecError
 
 from hpctorch import data
 from hpctorch.plan import versions
@@ -26,11 +24,13 @@ class Packages:
 
 
 def name_of(spec: str) -> str:
-    """The package in a conda spec such as `channel::name>=1`."""
-    try:
-        return str(MatchSpec(spec).name.normalized)
-    except InvalidMatchSpecError:
+    """Find the package's name in a conda spec such as `channel::name>=1`, or in the URL of a package."""
+    if spec.endswith((".conda", ".tar.bz2")):
+        return spec.rpartition("/")[2].rsplit("-", 2)[0].lower()
+    name = re.match(r"[\w.*-]+", spec.partition("[")[0].rpartition("::")[2].strip())
+    if name is None:
         return spec  # --dry-run has not expanded its variables, and in a build conda says what is wrong with it
+    return name[0].lower()
 
 
 def project_of(requirement: str) -> str:

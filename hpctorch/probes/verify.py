@@ -24,7 +24,6 @@ OUR_BACKEND = "hpctorch_mpi.hooks"
 # About a third of a second on a GPU.
 SLOW_KERNEL_CYCLES = 500_000_000
 SUBGROUP_SECONDS = 30
-NO_GPU = "no GPU in sight"  # manifests hold these words
 # Upstream's MPI thread aborts the process if it frees a tensor while Python exits. So these outlive that thread.
 REDUCED: list[Any] = []
 # Four pixels of the colour (10, 20, 30).
@@ -37,6 +36,10 @@ IMAGES = {
 
 class NotChecked(Exception):
     level = "not checked"
+
+
+class NoGpu(NotChecked):
+    """This node has no GPU that suits the build, so the check must be run again on one that has."""
 
 
 class Misgiving(NotChecked):
@@ -353,10 +356,10 @@ def count_gpus(expected: dict[str, Any]) -> int:
         is_hidden = any(mask in ("", "-1", "NoDevFiles") for mask in masks)
         is_present = any(map(can_open, glob.glob(expected["gpu_devices"])))
         require(is_hidden or not is_present, "there is a GPU, but torch cannot use it; is the driver too old?")
-        raise NotChecked(NO_GPU)
+        raise NoGpu("no GPU in sight")
     gpu, targets = torch.cuda.get_device_properties(0), torch.cuda.get_arch_list()
     if not any(runs_on(target, gpu) for target in targets):  # as on many login nodes
-        raise NotChecked(f"{NO_GPU} for {' '.join(targets)}; this node has a {gpu.name}")
+        raise NoGpu(f"no GPU in sight for {' '.join(targets)}; this node has a {gpu.name}")
     return int(torch.cuda.device_count())
 
 
@@ -460,10 +463,10 @@ CHECKS: dict[str, Callable[[dict[str, Any]], str]] = {
 
 
 def main(folder: str, names: str, expectations: str) -> None:
-    def record(name: str, level: str, summary: str) -> None:
+    def record(name: str, level: str, summary: str, awaits_gpu: bool = False) -> None:
         path = os.path.join(folder, f"{name}.{os.uname().nodename}.{os.getpid()}")
         with open(f"{path}.part", "w") as file:
-            json.dump([level, summary], file)
+            json.dump({"level": level, "summary": summary, "awaits_gpu": awaits_gpu}, file)
         os.replace(f"{path}.part", f"{path}.json")
 
     for name in names.split(","):
@@ -472,7 +475,7 @@ def main(folder: str, names: str, expectations: str) -> None:
             expected = json.loads(expectations)
             record(name, "ok", CHECKS[name](expected) if name in CHECKS else check_program(name, expected))
         except NotChecked as reason:
-            record(name, reason.level, str(reason))
+            record(name, reason.level, str(reason), awaits_gpu=isinstance(reason, NoGpu))
         except Exception as error:
             traceback.print_exc()
             record(name, "fault", f"{type(error).__name__}: {error}")

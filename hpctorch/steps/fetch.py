@@ -80,7 +80,7 @@ class Fetch(Step):
             raise profile.error(key, problem)
 
     def fingerprint(self) -> str:
-        known = [repr(data.cures())] if self.settings is self.site.torch else []
+        known = [cure.name for cure in data.cures()] if self.settings is self.site.torch else []
         return fingerprint(asdict(self.origin.source), self.state, self.changes, *known)
 
     def is_intact(self) -> bool:

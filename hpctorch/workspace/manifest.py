@@ -17,7 +17,6 @@ from hpctorch.errors import BuildError
 from hpctorch.host import files
 from hpctorch.plan.facts import Official
 from hpctorch.plan.variables import is_on
-from hpctorch.probes.verify import NO_GPU
 from hpctorch.secrets import HIDDEN, redact
 from hpctorch.site.mpi_backend import PACKAGE as BACKEND_PACKAGE
 
@@ -93,7 +92,8 @@ class Manifest:
             raise BuildError(f"{path} is not a manifest that this hpctorch can read") from None
         # An earlier release could mistake part of the prefix for a secret.
         prefix = str(path.resolve().with_name("env")) if HIDDEN in manifest.prefix else manifest.prefix
-        return _rename_prebuilt_backend(replace(manifest, expectations=expectations, prefix=prefix))
+        verify = [_mark_missing_gpu(finding) for finding in manifest.verify]
+        return _rename_prebuilt_backend(replace(manifest, expectations=expectations, prefix=prefix, verify=verify))
 
     def write(self, folder: Path) -> None:
         """It stays private until the build is published, since a profile may hold secrets that no pattern knows."""
@@ -119,17 +119,24 @@ class Manifest:
     def awaits_gpu(self) -> bool:
         """Whether it is a GPU build that has never run on a GPU."""
         has_run = any(finding.name in _ON_A_GPU and finding.level == OK for finding in self.verify)
-        return not has_run and any(finding.summary.startswith(NO_GPU) for finding in self.verify)
+        return not has_run and any(finding.awaits_gpu for finding in self.verify)
 
     def after_passing(self, findings: Sequence[Finding]) -> Manifest:
         """A node without a GPU does not undo what one with a GPU has shown."""
         earlier = {finding.name: finding for finding in self.verify}
-        merged = [earlier.get(each.name, each) if each.summary.startswith(NO_GPU) else each for each in findings]
+        merged = [earlier.get(each.name, each) if each.awaits_gpu else each for each in findings]
         return replace(self, verify=merged, verified=now(), failure="")
 
     def after_failing(self, fault: Finding) -> Manifest:
         where = f"on {socket.gethostname()} at {now()}"
         return replace(self, failure=redact(f"it failed verify {where}: {fault.name}: {fault.summary}"))
+
+
+def _mark_missing_gpu(finding: Finding) -> Finding:
+    """Migrate a finding that says only in its first words that it waits for a GPU."""
+    if finding.summary.startswith("no GPU in sight"):
+        return replace(finding, awaits_gpu=True)
+    return finding
 
 
 def _rename_prebuilt_backend(manifest: Manifest) -> Manifest:

@@ -11,6 +11,9 @@ from hpctorch.host.files import text_of
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
 
+# In a venv, this link leads to its build.
+BUILD_LINK = "hpctorch-build"
+
 
 def register(layout: Layout, build_id: str, venv: Path) -> None:
     with contextlib.suppress(OSError):  # the users of a published build cannot write here
@@ -24,6 +27,16 @@ def on_build(layout: Layout, build_id: str) -> list[Path]:
 
 
 def build_of(venv: Path) -> Path | None:
-    """None unless `hpctorch venv` has made it."""
+    """Find the build that `hpctorch venv` made a venv on. Return None for any other folder."""
+    link = venv / BUILD_LINK
+    if link.is_symlink():
+        return link.readlink()
+    return _find_build_in_activate_script(venv)
+
+
+def _find_build_in_activate_script(venv: Path) -> Path | None:
+    """Migrate a venv that names its build only in its activate script."""
     found = re.search(r"(/\S+/builds/[^/\s]+)/activate\.sh", text_of(venv / "bin/activate"))
-    return Path(found[1]) if found else None
+    if found is None:
+        return None
+    return Path(found[1])
