@@ -8,8 +8,8 @@ import warnings
 
 from hpctorch.diagnose.doctor import survey
 from hpctorch.diagnose.doctor.report import examine
-from hpctorch.diagnose.finding import concerns
-from hpctorch.host.executor import Executor
+from hpctorch.finding import concerns
+from hpctorch.system.executor import Executor
 
 
 def apply(fabric: str | None = None) -> dict[str, str | None]:

@@ -21,8 +21,9 @@ import psutil
 import yaml
 
 from hpctorch import cli, data
+from hpctorch.cluster import shell
 from hpctorch.diagnose.checks import CHECKS
-from hpctorch.host import conda, shell
+from hpctorch.envs import conda
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent

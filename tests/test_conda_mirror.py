@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from support import write
 
+from hpctorch.envs import conda
 from hpctorch.errors import BuildError
-from hpctorch.host import conda
 
 
 @pytest.mark.parametrize("condarc", ["channel_alias: {}/", "custom_channels: {{conda-forge: '{}'}}"])

@@ -11,7 +11,7 @@ from support import HPCTORCH, OLD_LAYOUT, bad_patchelf, library, run, tool, writ
 
 from hpctorch.diagnose.doctor import loading, survey
 from hpctorch.diagnose.doctor.report import examine
-from hpctorch.host.executor import Executor
+from hpctorch.system.executor import Executor
 
 TORCH = """
 import ctypes, os

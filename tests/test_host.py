@@ -9,10 +9,11 @@ from dataclasses import replace
 import pytest
 from support import is_running, run, wait_for, write
 
+from hpctorch.envs import runtimes
 from hpctorch.errors import BuildError, CommandFailed, WorkspaceBusy
-from hpctorch.host import elf, files, runtimes
-from hpctorch.host.executor import Executor, Log
 from hpctorch.site.load import load
+from hpctorch.system import elf, files
+from hpctorch.system.executor import Executor, Log
 from hpctorch.workspace import history
 from hpctorch.workspace.lock import Lock, Owner
 

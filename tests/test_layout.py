@@ -11,8 +11,34 @@ from support import ROOT
 from hpctorch.steps.base import Step
 
 # Each may import only those before it.
-LAYERS = "errors text secrets probes data site plan host prefill diagnose workspace publish steps jobs commands cli"
-LAYERS = [*LAYERS.split(), "fabric", "__main__"]
+LAYERS = [
+    "errors",
+    "text",
+    "secrets",
+    "finding",
+    "probes",
+    "scripts",
+    "data",
+    "site",
+    "plan",
+    "system",
+    "slurm",
+    "cluster",
+    "envs",
+    "sources",
+    "prefill",
+    "diagnose",
+    "workspace",
+    "publish",
+    "steps",
+    "providers",
+    "jobs",
+    "commands",
+    "cli",
+    "fabric",
+    "__main__",
+]
+STANDALONE = ("probes", "scripts")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in sorted(ROOT.glob("hpctorch/**/*.py"))
@@ -40,19 +66,16 @@ def violations(module, tree):
     layer, names = layer_of(module), set(imports(module, tree))
     ours = {name for name in names if name.startswith("hpctorch.") and name != "hpctorch.__version__"}
     foreign = {name.partition(".")[0] for name in names} - {"hpctorch"}
-    allowed = ["probes"] if layer == "probes" else LAYERS[: LAYERS.index(layer) + 1]
+    allowed = [layer] if layer in STANDALONE else LAYERS[: LAYERS.index(layer) + 1]
     yield from (f"imports {name} from a later layer" for name in ours if layer_of(name) not in allowed)
-    if layer == "probes":
+    if layer in STANDALONE:
         yield from (f"imports {name}" for name in foreign - {*sys.stdlib_module_names, "torch", "torchvision"})
         return
-    if layer == "steps" and module != "hpctorch.steps.loop":
-        steps = {name for name in ours if layer_of(name) == "steps" and not name.startswith("hpctorch.steps.base.")}
-        yield from (f"imports the step {name}" for name in steps)
     if foreign & {"torch", "torchvision"}:
         yield "imports torch"
     called = {ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
     starters = ("subprocess.", "os.system", "os.popen", "os.exec", "os.spawn", "os.fork", "os.posix_spawn")
-    if layer != "host" and ("plumbum" in foreign or any(name.startswith(starters) for name in {*called, *names})):
+    if layer != "system" and ("plumbum" in foreign or any(name.startswith(starters) for name in {*called, *names})):
         yield "starts a process"
     if layer != "cli" and any(name == "print" or name.startswith(("sys.stdout", "sys.stderr")) for name in called):
         yield "prints"
@@ -66,17 +89,16 @@ def test_every_module_keeps_to_the_layout():
 @pytest.mark.parametrize(
     ("module", "code"),
     [
-        ("plan.a", "import hpctorch.host.files"),
-        ("plan.a", "from hpctorch import host"),
-        ("plan.a", "from ..host import files"),
+        ("plan.a", "import hpctorch.system.files"),
+        ("plan.a", "from hpctorch import system"),
+        ("plan.a", "from ..system import files"),
         ("plan.deeper.a", "from ... import cli"),
         ("data.a", "def f():\n    from hpctorch.site.model import Site"),
         ("plan.a", "importlib.import_module('hpctorch.steps')"),
         ("plan.a", "__import__(name)"),
         ("probes.a", "from hpctorch.errors import BuildError"),
         ("probes.a", "import yaml"),
-        ("steps.install", "from hpctorch.steps.compile import Compile"),
-        ("steps.install", "from . import compile"),
+        ("steps.install", "from hpctorch.providers.editable import EditableProvider"),
         ("steps.a", "from subprocess import run"),
         ("commands.a", "print(1)"),
         ("cli.a", "import torch.distributed"),
@@ -86,7 +108,7 @@ def test_a_breach_is_seen(module, code):
     assert list(violations(f"hpctorch.{module}", ast.parse(code)))
 
 
-def test_steps_holds_only_steps_and_their_loop():
-    for name in (name for name in MODULES if layer_of(name) == "steps" and not name.endswith(("__init__", "loop"))):
+def test_steps_holds_only_steps():
+    for name in (name for name in MODULES if layer_of(name) == "steps" and not name.endswith("__init__")):
         defined = [each for each in vars(importlib.import_module(name)).values() if isinstance(each, type)]
         assert any(issubclass(each, Step) and each.__module__ == name for each in defined), name

@@ -3,8 +3,8 @@
 import pytest
 from support import LMOD, run, tool, write
 
+from hpctorch.cluster import shell
 from hpctorch.errors import BuildError
-from hpctorch.host import shell
 from hpctorch.site.load import load
 
 MODULES = {

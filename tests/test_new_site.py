@@ -11,11 +11,11 @@ import yaml
 from support import HPCTORCH, LMOD, ROOT, User, tool, write
 
 from hpctorch.errors import UsageError
-from hpctorch.plan import batch
 from hpctorch.plan.facts import Allowance, Facts, Toolchain
 from hpctorch.plan.planner import make_plan
 from hpctorch.site.detect import this_site
 from hpctorch.site.load import load
+from hpctorch.slurm import batch
 
 
 @pytest.fixture(params=["lmod", "environment-modules"])

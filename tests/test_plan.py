@@ -4,18 +4,19 @@ from types import SimpleNamespace
 import pytest
 from support import write
 
+from hpctorch.cluster.allowance import allowance
 from hpctorch.diagnose import configured
-from hpctorch.diagnose.finding import faults
+from hpctorch.envs import prefixes
 from hpctorch.errors import UsageError
-from hpctorch.host import prefixes
-from hpctorch.host.allowance import allowance
-from hpctorch.host.slurm import JobEnvironment
-from hpctorch.plan import batch, versions
+from hpctorch.finding import faults
+from hpctorch.plan import versions
 from hpctorch.plan.facts import Allowance, Checkout, Facts, Toolchain
 from hpctorch.plan.planner import make_plan
 from hpctorch.probes.verify import runs_on
 from hpctorch.secrets import is_secret, redact
 from hpctorch.site.load import load
+from hpctorch.slurm import batch
+from hpctorch.slurm.client import JobEnvironment
 
 TOOLCHAIN = Toolchain("/mpi/bin/mpicc", "/mpi/bin/mpicxx", "/gcc/bin/g++", "abc")
 CUDA = ["cuda.arch=[8.0, 9.0]", "cuda.home=/cuda"]

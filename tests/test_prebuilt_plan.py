@@ -6,14 +6,15 @@ from types import SimpleNamespace
 import pytest
 from support import ROOT, write
 
-from hpctorch.host import cures
-from hpctorch.host.official import OfficialWheels
-from hpctorch.host.pip import Pip
-from hpctorch.plan import batch, routes
+from hpctorch.envs.pip import Pip
+from hpctorch.plan import routes
 from hpctorch.plan.facts import Toolchain
-from hpctorch.plan.variants import Target, Unserved, choose, is_ideal, variant_of
+from hpctorch.providers.official_wheels import OfficialWheels
+from hpctorch.providers.variants import Target, Unserved, choose, is_ideal, variant_of
 from hpctorch.site.load import load
 from hpctorch.site.mpi_backend import UPSTREAM_FILE
+from hpctorch.slurm import batch
+from hpctorch.sources import cures
 
 SITE = Target("2.10.0", "3.12", "x86_64", "2.34")
 CUDA = {"gpu": "cuda", "arch": ["8.0"]}

@@ -10,7 +10,7 @@ from hpctorch.workspace.state import Workspace
 
 def test_files_compiled_into_ccache_are_progress_whatever_ninja_has_left(tmp_path, monkeypatch):
     """Slurm's answer is a stand-in here."""
-    monkeypatch.setattr("hpctorch.host.slurm.requeue", lambda job: SimpleNamespace(ok=True))
+    monkeypatch.setattr("hpctorch.slurm.client.requeue", lambda job: SimpleNamespace(ok=True))
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
     workspace = Workspace(tmp_path)
     workspace.layout.logs.mkdir()

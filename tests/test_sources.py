@@ -10,8 +10,8 @@ from support import commit, git, miniature, run, write
 
 from hpctorch.cli.display import Lines
 from hpctorch.commands.build import build
-from hpctorch.host import sources
 from hpctorch.site.load import load
+from hpctorch.sources import folders
 from hpctorch.workspace.request import Request
 
 PATCH = "--- a/csrc/stub.c\n+++ b/csrc/stub.c\n@@ -1 +1 @@\n-int torch_stub;\n+int patched;\n"
@@ -147,7 +147,7 @@ def test_a_file_marked_assume_unchanged_still_counts(fetch, origin):
 
 
 def test_a_folder_that_is_edited_while_it_is_copied_is_copied_again(origin, user, monkeypatch):
-    stub, copy_folder, copies = origin / "csrc/stub.c", sources.copy_folder, []
+    stub, copy_folder, copies = origin / "csrc/stub.c", folders.copy_folder, []
 
     def copy_during_an_edit_that_is_undone(*arguments):
         if copies:
@@ -156,7 +156,7 @@ def test_a_folder_that_is_edited_while_it_is_copied_is_copied_again(origin, user
         copies.append(copy_folder(*arguments))
         return write(stub, "int torch_stub;\n")
 
-    monkeypatch.setattr(sources, "copy_folder", copy_during_an_edit_that_is_undone)
+    monkeypatch.setattr(folders, "copy_folder", copy_during_an_edit_that_is_undone)
     profile = load(str(user.profile(torch={"source": str(origin)}, torchvision=False)))
     build(Request(profile, until="fetch"), Lines())
     assert (user.workspace / "src/torch/csrc/stub.c").read_text() == "int torch_stub;\n"

@@ -19,11 +19,25 @@ CHECKOUTS = {
 }
 FACTS = Facts(TOOLCHAIN, CHECKOUTS, Environment("/ws/env", "3.11", "packages", {"openblas": "0.3"}))
 KNOWN = {
-    "": ['2.6.0-a8361e41', 'torch-0712119629295363', 'torchvision-355dedb04d4e64c1', 'hpctorch-mpi-7063556881f9b223'],
-    "mpi.backend=upstream extras=mpi4py": ['2.6.0-376a3385', 'torch-0712119629295363', 'torchvision-355dedb04d4e64c1', 'mpi4py-3c904e5eace89c83'],
-    "cuda.arch=8.0 cuda.home=/cuda": ['2.6.0-33c2bc0e', 'torch-93cf2018ab93cfee', 'torchvision-6899a5963838e13d', 'hpctorch-mpi-1a5f95c737c7c07b'],
-    "torch.source=/fork torch.editable=true": ['editable-4d721de8', 'torch-6b4f89d71a84a75a', 'torchvision-9b19e97e5e33f5cb'],
-    "torch.prebuilt=true": ['2.6.0-2efff846', 'hpctorch-mpi-7df0e699c3413bb9'],
+    "": ["2.6.0-a8361e41", "torch-0712119629295363", "torchvision-355dedb04d4e64c1", "hpctorch-mpi-7063556881f9b223"],
+    "mpi.backend=upstream extras=mpi4py": [
+        "2.6.0-376a3385",
+        "torch-0712119629295363",
+        "torchvision-355dedb04d4e64c1",
+        "mpi4py-3c904e5eace89c83",
+    ],
+    "cuda.arch=8.0 cuda.home=/cuda": [
+        "2.6.0-33c2bc0e",
+        "torch-93cf2018ab93cfee",
+        "torchvision-6899a5963838e13d",
+        "hpctorch-mpi-1a5f95c737c7c07b",
+    ],
+    "torch.source=/fork torch.editable=true": [
+        "editable-4d721de8",
+        "torch-6b4f89d71a84a75a",
+        "torchvision-9b19e97e5e33f5cb",
+    ],
+    "torch.prebuilt=true": ["2.6.0-2efff846", "hpctorch-mpi-7df0e699c3413bb9"],
 }
 
 
@@ -38,4 +52,6 @@ def test_a_change_to_the_cmake_hooks_code_comes_with_a_new_id():
     text = "".join((data.FOLDER / name).read_text() for name in ("early.cmake", "forward.cmake"))
     code = re.sub(r"^\s*#.*\n", "", text, flags=re.MULTILINE).split()
     digest = hashlib.sha256(" ".join(code).encode()).hexdigest()[:16]
-    assert {digest: data.recalls().cmake_hook} == {"71e9845f1f0fff7f": "23ab01c5e55af3e7"}, "give cmake_hook in recalls.yaml a new value"
+    assert {digest: data.recalls().cmake_hook} == {"71e9845f1f0fff7f": "23ab01c5e55af3e7"}, (
+        "give cmake_hook in recalls.yaml a new value"
+    )

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 from support import run, write
 
-from hpctorch.host.launching import wrapper_script
-from hpctorch.plan import batch
 from hpctorch.site.load import load
+from hpctorch.slurm import batch
+from hpctorch.slurm.launching import wrapper_script
 
 STEP = {
     "SLURM_JOB_ID": "77",

@@ -12,9 +12,9 @@ from hpctorch.commands import dry_run, sbatch, training
 from hpctorch.commands.build import StoppedFollowing, build, run_job
 from hpctorch.errors import UsageError
 from hpctorch.jobs.container import run_inside
+from hpctorch.jobs.loop import STAGES
 from hpctorch.secrets import redact
 from hpctorch.site.detect import this_site
-from hpctorch.steps.loop import STAGES
 from hpctorch.workspace import from_manifest, history
 from hpctorch.workspace.request import Pinned, Request
 

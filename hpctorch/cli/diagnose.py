@@ -11,8 +11,8 @@ from hpctorch.cli import display, options
 from hpctorch.cli.build import request_of
 from hpctorch.commands.check import check
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.finding import Finding, faults
 from hpctorch.errors import UsageError
+from hpctorch.finding import Finding, faults
 from hpctorch.secrets import redact
 from hpctorch.workspace import history
 

@@ -10,8 +10,8 @@ from hpctorch.commands.doctor import bandwidth, doctor
 from hpctorch.diagnose.doctor import fabric, survey
 from hpctorch.diagnose.doctor.bandwidth import Measurement
 from hpctorch.diagnose.doctor.report import Report, differences
-from hpctorch.diagnose.finding import concerns, faults
 from hpctorch.errors import HpctorchError, UsageError
+from hpctorch.finding import concerns, faults
 
 # `eval "$(...)"` loses the exit code, so the lines themselves end a script. They leave a terminal open.
 STOP = "case $- in *i*) false ;; *) exit 1 ;; esac"

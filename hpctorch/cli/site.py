@@ -11,8 +11,8 @@ import yaml
 from hpctorch.cli import options
 from hpctorch.commands import site_new
 from hpctorch.commands.site_validate import validate_on_host
-from hpctorch.diagnose.finding import faults
 from hpctorch.errors import UsageError
+from hpctorch.finding import faults
 from hpctorch.plan.planner import dry_plan
 from hpctorch.secrets import hide, redact
 from hpctorch.site import lookup

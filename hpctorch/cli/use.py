@@ -10,7 +10,7 @@ from hpctorch.cli.diagnose import print_findings
 from hpctorch.commands import venv
 from hpctorch.commands.use import use
 from hpctorch.commands.verify import verify
-from hpctorch.diagnose.finding import faults
+from hpctorch.finding import faults
 from hpctorch.workspace import venvs
 from hpctorch.workspace.history import choose_build, choose_workspace
 from hpctorch.workspace.standing import NO_GPU_YET

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpctorch.errors import BuildError, HpctorchError, UsageError, reported
-from hpctorch.host import files, slurm
 from hpctorch.jobs import submit
 from hpctorch.jobs.local import LocalRunner
+from hpctorch.jobs.loop import ON_LOGIN_NODE
 from hpctorch.jobs.runner import holding, runner_for, succeed
 from hpctorch.publish.access import Audience
 from hpctorch.publish.audience import check_audience_access
-from hpctorch.steps.loop import ON_LOGIN_NODE
+from hpctorch.slurm import client
+from hpctorch.system import files
 from hpctorch.workspace import from_manifest, standing
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.request import Request
@@ -36,10 +37,10 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     if detach and not needs_job:
         raise UsageError("--detach needs a job to leave running, and this build would not submit one")
     request.profile.require_inputs(for_slurm=submits)
-    if needs_job and not slurm.is_installed():
+    if needs_job and not client.is_installed():
         raise BuildError("the profile asks for Slurm, but sbatch was not found; to build on this machine, add --here")
 
-    job = slurm.JobEnvironment()
+    job = client.JobEnvironment()
     workspace = Workspace(request.profile.site(os.environ, strict=("paths",)).paths.workspace)
     run = RunRecord(workspace.layout, f"job-{job.id}" if job.is_batch else "", display)
     owner, holder = Owner(run.name, request.identity, job.id, job.is_batch), workspace.lock.holder()
@@ -72,7 +73,7 @@ def _through_scratch(request: Request, display: Display, *, here: bool, detach: 
     profile.require_inputs(for_slurm=False)
     site = profile.site(os.environ, strict=("paths",))
     paths = site.paths
-    if not slurm.JobEnvironment().id:  # what would stop the second build must not wait for the compile
+    if not client.JobEnvironment().id:  # what would stop the second build must not wait for the compile
         if site.publish:
             check_audience_access(LocalRunner(request, submits=False).for_reading().build, Audience.named(site.publish))
         Workspace(paths.workspace).create()
@@ -80,7 +81,7 @@ def _through_scratch(request: Request, display: Display, *, here: bool, detach: 
         replace(request, profile=profile.in_scratch(), keep_current=False), display, here=here, detach=detach
     )
     scratch = Workspace(Path(paths.scratch))
-    if request.until != "verify" or scratch.lock.holder() or slurm.JobEnvironment().id:
+    if request.until != "verify" or scratch.lock.holder() or client.JobEnvironment().id:
         return f"{message}\nafterwards, to install it into {paths.workspace}, run on a login node: {request.command}"
     folder = scratch.layout.builds / scratch.current
     if site.publish and scratch.manifest(scratch.current).awaits_gpu:
@@ -98,7 +99,7 @@ def run_job(frozen: Path, display: Display) -> str:
     request = files.read_record(frozen, Request)
     run = RunRecord(Workspace(request.profile.site(request.caller).paths.workspace).layout, frozen.parent.name, display)
     _, separator, cluster = run.job.partition(";")  # its number may still be that of the job before this one
-    owner = Owner(run.name, request.identity, slurm.JobEnvironment().id + separator + cluster, is_batch=True)
+    owner = Owner(run.name, request.identity, client.JobEnvironment().id + separator + cluster, is_batch=True)
     try:
         runner = runner_for(request, submits=False)
     except HpctorchError as error:

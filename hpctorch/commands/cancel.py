@@ -5,7 +5,7 @@ import signal
 import time
 
 from hpctorch.errors import BuildError
-from hpctorch.host import slurm
+from hpctorch.slurm import client
 from hpctorch.workspace.state import Workspace
 
 STOP_SECONDS = 90
@@ -16,7 +16,7 @@ def cancel(workspace: Workspace) -> str:
     if not holder:
         return f"nothing is running in {workspace.layout.root}"
     if holder.is_batch:
-        slurm.cancel(holder.job)
+        client.cancel(holder.job)
     elif holder.is_local:
         os.kill(holder.pid, signal.SIGTERM)
     else:
@@ -26,7 +26,7 @@ def cancel(workspace: Workspace) -> str:
     deadline = time.monotonic() + STOP_SECONDS
     while (now := workspace.lock.holder()) and now.run == holder.run:
         if now.is_batch and now.job != holder.job:  # it has just submitted a job to continue
-            slurm.cancel(now.job)
+            client.cancel(now.job)
         if time.monotonic() > deadline:
             raise BuildError(f"{holder} was told to stop, but is still running")
         time.sleep(1)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from hpctorch.diagnose.finding import FAULT, Finding, faults
 from hpctorch.errors import BuildError
-from hpctorch.host.slurm import JobEnvironment
+from hpctorch.finding import FAULT, Finding, faults
 from hpctorch.jobs.runner import holding, runner_for, succeed
 from hpctorch.jobs.submit import will_submit
+from hpctorch.slurm.client import JobEnvironment
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.request import Request
 from hpctorch.workspace.runs import Display, RunRecord

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import files
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.current import refresh_index
+from hpctorch.system import files
 from hpctorch.text import size
 from hpctorch.workspace import venvs
 from hpctorch.workspace.inventory import Inventory

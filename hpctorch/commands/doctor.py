@@ -6,14 +6,16 @@ import os
 from dataclasses import replace
 
 from hpctorch import data
+from hpctorch.cluster import container
 from hpctorch.diagnose.doctor import survey
 from hpctorch.diagnose.doctor.bandwidth import Measurement, judge, measure
 from hpctorch.diagnose.doctor.report import Report, examine
-from hpctorch.diagnose.finding import FAULT, Finding
 from hpctorch.errors import UsageError
-from hpctorch.host import container, own_python, slurm
-from hpctorch.host.executor import Executor
+from hpctorch.finding import FAULT, Finding
 from hpctorch.site.model import Container
+from hpctorch.slurm import client
+from hpctorch.system import own_python
+from hpctorch.system.executor import Executor
 from hpctorch.workspace import standing
 
 
@@ -75,7 +77,7 @@ def _inside(image: str, python: str) -> list[str]:
 
 
 def _srun(nodes: int, tasks: int) -> list[str]:
-    if not slurm.JobEnvironment().allocation:
+    if not client.JobEnvironment().allocation:
         raise UsageError("--nodes works only inside an allocation, as in: salloc --nodes=2 hpctorch doctor --nodes 2")
     each = [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
     return ["srun", *each, "--overlap", "--export=ALL", *(["--overcommit"] if tasks > 1 else [])]

@@ -8,11 +8,12 @@ from dataclasses import replace
 from hpctorch import secrets
 from hpctorch.commands.forecast import forecast
 from hpctorch.jobs.submit import will_submit
-from hpctorch.plan import batch, pip, routes, versions
+from hpctorch.plan import pip, routes, versions
 from hpctorch.plan.planner import Command, PackagePlan, dry_plan
 from hpctorch.secrets import redact
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site
+from hpctorch.slurm import batch
 from hpctorch.workspace.request import Request
 
 

@@ -15,18 +15,20 @@ from packaging.tags import platform_tags
 from packaging.utils import parse_wheel_filename
 
 from hpctorch import data
+from hpctorch.cluster import shell
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.finding import faults
 from hpctorch.diagnose.verification import Expectations, Verifier
+from hpctorch.envs.wheels import WheelTool, binaries_of
 from hpctorch.errors import BuildError, CommandFailed, UsageError
-from hpctorch.host import elf, files, loader, shell, slurm
-from hpctorch.host.executor import Executor, Log
-from hpctorch.host.wheels import WheelTool, binaries_of
+from hpctorch.finding import faults
 from hpctorch.jobs.container import inner_hpctorch
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.activation import RUN_SCRIPT, activated
+from hpctorch.slurm import client
+from hpctorch.system import elf, files, loader
+from hpctorch.system.executor import Executor, Log
 from hpctorch.text import last_lines
 from hpctorch.workspace.lock import Lock, Owner
 from hpctorch.workspace.manifest import Manifest
@@ -65,7 +67,7 @@ def pack(workspace: Workspace, build_id: str, out: Path, choices: Choices, displ
         raise UsageError("`clean --all` has removed the tools that pack needs; run `hpctorch build` again first")
     workspace.layout.tmp.mkdir(0o700 if workspace.state.is_guarded else 0o777, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.tmp) as scratch:
-        Lock(Path(scratch, "lock")).acquire(Owner("pack", job=slurm.JobEnvironment().id))  # against `clean`
+        Lock(Path(scratch, "lock")).acquire(Owner("pack", job=client.JobEnvironment().id))  # against `clean`
         if (folder / RUN_SCRIPT).exists() and not choices.is_inside:
             display.show(Progress("packing in the container"))
             packed = _pack_in_container(folder, Path(scratch), choices)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from hpctorch.errors import UsageError
 from hpctorch.jobs.queueing import own_start
-from hpctorch.plan import batch
 from hpctorch.secrets import hide_setting
 from hpctorch.site.profile import Profile
+from hpctorch.slurm import batch
 
 
 def script(profile: Profile, arguments: Sequence[str]) -> str:

@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hpctorch import data
+from hpctorch.cluster import modules, shell
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import modules, shell, slurm
-from hpctorch.host.executor import Executor
-from hpctorch.plan import batch, versions
+from hpctorch.plan import versions
 from hpctorch.site import lookup, schema
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load
 from hpctorch.site.model import Modules
+from hpctorch.slurm import batch, client
+from hpctorch.system.executor import Executor
 
 # Given a question and the guess, it returns the answer. There is none without a terminal.
 Ask = Callable[[str, str], str]
@@ -53,7 +54,7 @@ class _Draft:
         self.known = data.machines()
         self.loaded = modules.loaded(env)
         self.gpu, self.gpu_home = self._toolkit()
-        self.partitions = slurm.partitions() if slurm.is_installed() else []
+        self.partitions = client.partitions() if client.is_installed() else []
         self.partition, self.partition_mark = self._choose_partition()
 
     def sections(self) -> Iterator[Sequence[str]]:
@@ -166,7 +167,7 @@ class _Draft:
             return ["torch:", f"  version: {suited} {GUESSED}: the newest for CUDA {cuda[1]}"]
         return ["# torch:", f"#   version: {default} # the default; or give a source"]
 
-    def _choose_partition(self) -> tuple[slurm.Partition | None, str]:
+    def _choose_partition(self) -> tuple[client.Partition | None, str]:
         if not self.partitions:
             return None, ""
         best = min(self.partitions, key=lambda each: (bool(each.gpus) != bool(self.gpu), not each.is_default))
@@ -178,11 +179,11 @@ class _Draft:
             raise UsageError(f"there is no partition '{name}'; nothing was written")
         return by_name[name], mark
 
-    def _slurm(self, partition: slurm.Partition) -> Iterator[str]:
+    def _slurm(self, partition: client.Partition) -> Iterator[str]:
         most = self.known.request
         cpus = min(partition.cpus, most["cpus"])
         seconds = min(batch.seconds_of(partition.limit) or most["hours"] * 3600, most["hours"] * 3600)
-        if needs_account := slurm.needs_account():
+        if needs_account := client.needs_account():
             yield "inputs:\n  account:\n    help: the project to charge\n    default: $SLURM_JOB_ACCOUNT\n"
         yield "slurm:"
         yield from ["  account: ${account}"] if needs_account else []

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from hpctorch.cluster import shell, toolchain
 from hpctorch.diagnose.checks import resources
-from hpctorch.diagnose.finding import FAULT, OK, Finding
 from hpctorch.errors import HpctorchError
-from hpctorch.host import shell, toolchain
+from hpctorch.finding import FAULT, OK, Finding
 from hpctorch.site.profile import FROM_CALLER, Profile
 
 

@@ -5,8 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from hpctorch.errors import BuildError
-from hpctorch.host import files, slurm
 from hpctorch.site import mpi_backend
+from hpctorch.slurm import client
+from hpctorch.system import files
 from hpctorch.workspace import standing
 from hpctorch.workspace.runs import FAILED, INTERRUPTED, SUCCEEDED, RunRecord
 from hpctorch.workspace.state import Workspace
@@ -51,12 +52,12 @@ def _of_build(workspace: Workspace, build_id: str) -> dict[str, Any]:
 
 def _of_run(run: RunRecord, *, is_held: bool) -> dict[str, Any]:
     outcome, is_finished = run.outcome, run.outcome.status in (SUCCEEDED, FAILED)
-    job = slurm.state(run.job) if run.job and not is_finished else None
+    job = client.state(run.job) if run.job and not is_finished else None
     return {
         "status": outcome.status if is_finished or is_held else INTERRUPTED,
         "message": outcome.message,
         "job": run.job or None,
-        "slurm": job and job.name != slurm.FORGOTTEN and f"{job.name} {job.reason}".strip(),
+        "slurm": job and job.name != client.FORGOTTEN and f"{job.name} {job.reason}".strip(),
         "requeues": outcome.requeues,
         "progress": outcome.progress and asdict(outcome.progress),
         "log": str(run.log.path),

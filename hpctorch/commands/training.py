@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import own_python, slurm
-from hpctorch.host.launching import WRAPPER
-from hpctorch.plan import batch, ranks
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.site.profile import Profile
+from hpctorch.slurm import batch, ranks
+from hpctorch.slurm.launching import WRAPPER
+from hpctorch.system import own_python
 from hpctorch.workspace import venvs
 from hpctorch.workspace.history import choose_build
 from hpctorch.workspace.manifest import Manifest
@@ -76,7 +76,7 @@ def script(profile: Profile, command: str, choice: Choice, settings: Sequence[st
 
 def _gpus_of_a_node(partition: str) -> int:
     return next(
-        (each.gpus for each in slurm.partitions() if each.name == partition or (each.is_default and not partition)), 0
+        (each.gpus for each in client.partitions() if each.name == partition or (each.is_default and not partition)), 0
     )
 
 

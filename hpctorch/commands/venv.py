@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
+from hpctorch.cluster import shell
+from hpctorch.envs import guard
+from hpctorch.envs.requirements import Requirements
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import files, guard, shell
-from hpctorch.host.executor import Executor
-from hpctorch.host.requirements import Requirements
 from hpctorch.plan.layout import Layout
 from hpctorch.publish import venv_scripts
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.secrets import redact
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
 from hpctorch.text import last_lines
 from hpctorch.workspace import standing, venvs
 from hpctorch.workspace.manifest import Manifest

@@ -6,15 +6,16 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpctorch.diagnose.finding import Finding, faults
+from hpctorch.cluster import shell
 from hpctorch.diagnose.verification import Verifier
-from hpctorch.host import shell, slurm
-from hpctorch.host.executor import Executor, Log
+from hpctorch.finding import Finding, faults
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.variables import without
 from hpctorch.publish import modulefiles
 from hpctorch.publish.activation import RUN_SCRIPT, activated
 from hpctorch.site.lookup import xdg_folder
+from hpctorch.slurm import client
+from hpctorch.system.executor import Executor, Log
 from hpctorch.workspace import standing
 from hpctorch.workspace.manifest import Manifest
 
@@ -36,7 +37,7 @@ def verify(folder: Path) -> Verdict:
     log = Log((Layout.around(folder).logs if is_own else cache) / f"verify-{folder.name}.log")
     log.path.parent.mkdir(parents=True, exist_ok=True)
     log.path.unlink(missing_ok=True)
-    env = slurm.JobEnvironment().without_lost_nodes(shell.scrubbed(os.environ))
+    env = client.JobEnvironment().without_lost_nodes(shell.scrubbed(os.environ))
     enter = activated(folder / "activate.sh")
     if (folder / RUN_SCRIPT).exists():
         enter, env = [str(folder / RUN_SCRIPT)], {**without(env, "host_only"), "PATH": env.get("PATH", os.defpath)}

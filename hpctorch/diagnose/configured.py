@@ -7,11 +7,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from hpctorch import data
-from hpctorch.diagnose.finding import FAULT, OK, Finding
-from hpctorch.host.files import text_of
+from hpctorch.finding import FAULT, OK, Finding
 from hpctorch.plan.variables import is_on
 from hpctorch.plan.versions import within
 from hpctorch.site.model import Site
+from hpctorch.system.files import text_of
 
 MACROS = "caffe2/core/macros.h"
 CUDA_CONFIG = "aten/src/ATen/cuda/CUDAConfig.h"

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from hpctorch import data, probes
 from hpctorch.diagnose.doctor import loading, survey
-from hpctorch.diagnose.finding import FAULT, OK, UNCHECKED, Finding, faults
 from hpctorch.errors import CommandFailed
-from hpctorch.host.executor import Executor
-from hpctorch.host.launching import WRAPPER
-from hpctorch.host.slurm import JobEnvironment
-from hpctorch.plan import ranks
+from hpctorch.finding import FAULT, OK, UNCHECKED, Finding, faults
 from hpctorch.site import mpi_backend
+from hpctorch.slurm import ranks
+from hpctorch.slurm.client import JobEnvironment
+from hpctorch.slurm.launching import WRAPPER
+from hpctorch.system.executor import Executor
 
 PROBE = Path(probes.__file__).with_name("verify.py")
 TIME_LIMIT = 600

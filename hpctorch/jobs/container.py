@@ -15,10 +15,10 @@ from pathlib import Path
 import msgspec
 
 import hpctorch
-from hpctorch.diagnose.finding import Finding
+from hpctorch.cluster import container, shell
+from hpctorch.envs import conda
 from hpctorch.errors import BuildError, CommandFailed, HpctorchError, reported
-from hpctorch.host import conda, container, files, shell
-from hpctorch.host.executor import Executor, Log
+from hpctorch.finding import Finding
 from hpctorch.jobs.local import LocalRunner
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
@@ -26,6 +26,8 @@ from hpctorch.plan.layout import Layout
 from hpctorch.plan.variables import matching, without
 from hpctorch.site.expand import escape, expand
 from hpctorch.site.profile import strict_sections
+from hpctorch.system import files
+from hpctorch.system.executor import Executor, Log
 from hpctorch.text import last_lines
 from hpctorch.workspace.request import Request
 from hpctorch.workspace.reuse import stores_of

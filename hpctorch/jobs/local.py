@@ -6,19 +6,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from hpctorch.cluster.description import describe_host
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.finding import Finding, faults
 from hpctorch.errors import BuildError, Diagnosed
-from hpctorch.host import files
-from hpctorch.host.description import describe_host
-from hpctorch.plan import batch
+from hpctorch.finding import Finding, faults
+from hpctorch.jobs import loop
 from hpctorch.plan.identity import fingerprint
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.publish.current import is_published
 from hpctorch.site.profile import strict_sections
-from hpctorch.steps import loop
+from hpctorch.slurm import batch
 from hpctorch.steps.base import Context
 from hpctorch.steps.publish import PublishEarlier
+from hpctorch.system import files
 from hpctorch.workspace import standing
 from hpctorch.workspace.request import Request
 from hpctorch.workspace.runs import Result, RunRecord

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hpctorch.host import files, own_python, slurm
-from hpctorch.plan import batch
+from hpctorch.slurm import batch, client
+from hpctorch.system import files, own_python
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.runs import RunRecord
 from hpctorch.workspace.state import Workspace
@@ -19,8 +19,8 @@ def queue(workspace: Workspace, run: RunRecord, owner: Owner, options: Mapping[s
     """Returns the job, which from then on holds the workspace."""
     files.write_text(run.script, batch.script(options, own_start(["--job", str(run.frozen)])), files.PRIVATE)
     try:
-        job = slurm.submit(run.script, batch.arguments(options), cwd)
-    except slurm.Refused as refusal:
+        job = client.submit(run.script, batch.arguments(options), cwd)
+    except client.Refused as refusal:
         if (fewer := batch.after_refusal(options, str(refusal))) == options:
             raise
         return queue(workspace, run, owner, fewer, cwd)

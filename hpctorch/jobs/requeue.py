@@ -7,9 +7,9 @@ import signal
 from types import FrameType
 
 from hpctorch.errors import BuildError
-from hpctorch.host import files, slurm
 from hpctorch.jobs.queueing import queue
-from hpctorch.plan import batch
+from hpctorch.slurm import batch, client
+from hpctorch.system import files
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.runs import REQUEUED, RUNNING, RunRecord
 from hpctorch.workspace.state import Workspace
@@ -21,7 +21,7 @@ class Requeuer:
     """When it does not requeue, the job works on: it may yet finish, and nothing is lost if it does not."""
 
     def __init__(self, workspace: Workspace, run: RunRecord, owner: Owner) -> None:
-        self.workspace, self.run, self.owner, self.job = workspace, run, owner, slurm.JobEnvironment().id
+        self.workspace, self.run, self.owner, self.job = workspace, run, owner, client.JobEnvironment().id
         self.finished_before = self._finished()
         signal.signal(signal.SIGUSR1, self._on_warning)
 
@@ -49,7 +49,7 @@ class Requeuer:
                 run.say(f"Slurm refused ({refusal}); if the job times out, run the same command again")
 
     def _requeue(self) -> None:
-        if (answer := slurm.requeue(self.job)).ok:
+        if (answer := client.requeue(self.job)).ok:
             return
         options = batch.options_in(files.text_of(self.run.script))  # empty if the user has submitted the job
         if not options or "no-requeue" in options:

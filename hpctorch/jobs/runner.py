@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator
 from typing import Protocol
 
-from hpctorch.diagnose.finding import Finding
 from hpctorch.errors import HpctorchError
-from hpctorch.host.slurm import JobEnvironment
+from hpctorch.finding import Finding
 from hpctorch.jobs.container import ContainerRunner
 from hpctorch.jobs.local import LocalRunner
 from hpctorch.jobs.requeue import Requeuer
 from hpctorch.site.model import Site
+from hpctorch.slurm.client import JobEnvironment
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.request import Request
 from hpctorch.workspace.runs import FAILED, INTERRUPTED, REQUEUED, RUNNING, SUCCEEDED, Result, RunRecord

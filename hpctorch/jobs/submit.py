@@ -5,10 +5,10 @@ import time
 from dataclasses import replace
 
 from hpctorch.diagnose import logs
-from hpctorch.host import files, slurm
 from hpctorch.jobs.queueing import queue
 from hpctorch.jobs.runner import Runner
-from hpctorch.plan import batch
+from hpctorch.slurm import batch, client
+from hpctorch.system import files
 from hpctorch.text import last_lines
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.request import Request
@@ -23,7 +23,7 @@ READ_ONLY = (
 
 
 def will_submit(request: Request, *, here: bool) -> bool:
-    return "slurm" in request.profile.tree and not here and not slurm.JobEnvironment().id
+    return "slurm" in request.profile.tree and not here and not client.JobEnvironment().id
 
 
 def submit(runner: Runner, run: RunRecord, owner: Owner) -> str:
@@ -41,7 +41,7 @@ def submit(runner: Runner, run: RunRecord, owner: Owner) -> str:
 def follow(run: RunRecord, job: str, display: Display, seen: int) -> None:
     """Relay the job's notes until it has a result. Slurm's own word is not enough: it calls some failures a success."""
     pause, next_query = 1.0, 0.0
-    state = slurm.JobState("PENDING")
+    state = client.JobState("PENDING")
     while True:
         is_over = state.is_over  # before reading, so that a last-moment result is seen
         run.read()
@@ -52,22 +52,22 @@ def follow(run: RunRecord, job: str, display: Display, seen: int) -> None:
         if outcome.status in (SUCCEEDED, FAILED):
             return
         if run.job not in ("", job):  # it has submitted itself again
-            job, state = run.job, slurm.JobState("PENDING")
+            job, state = run.job, client.JobState("PENDING")
         elif is_over:
             break
         if time.monotonic() >= next_query:
-            state = slurm.state(job)
+            state = client.state(job)
             pause = min(pause * 1.2, LONGEST_SQUEUE_PAUSE)
             next_query = time.monotonic() + pause
         is_waiting = state.name == "PENDING" and outcome.status != RUNNING
         waiting = Progress(f"job {job} is waiting" + (f" ({state.reason})" if state.reason else ""))
         display.show(waiting if is_waiting else outcome.progress)
         time.sleep(POLL_SECONDS)
-    ending = "ended" if state.name == slurm.FORGOTTEN else f"ended as {state.name}"
+    ending = "ended" if state.name == client.FORGOTTEN else f"ended as {state.name}"
     step = f" during {outcome.progress.step}" if outcome.progress else ""
     tail = last_lines(files.text_of(run.slurm_log), 5)
     lines = [f"job {job} {ending}{step}; run the same command again to resume", str(logs.known_cause(tail) or tail)]
-    if outcome.status == QUEUED and state.name in ("FAILED", slurm.FORGOTTEN) and not tail:
+    if outcome.status == QUEUED and state.name in ("FAILED", client.FORGOTTEN) and not tail:
         lines.append(READ_ONLY)
     outcome.status, outcome.exit_code = FAILED, 1
     outcome.message = "\n".join([*filter(None, lines), f"log: {run.log.path}"])

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Mapping
-from functools import cache
 
 from hpctorch import data
 from hpctorch.plan import variables
@@ -31,7 +30,12 @@ CONTAINER = "container"
 RECIPE = "hpctorch's recipe"
 TORCH = "torch"
 # A group that is not listed here is shown by its id.
-LABELS = {SOURCES: "sources or patches", SHELL: "the shell's variables", NODE: "CPU or glibc", RECIPE: "hpctorch's recipe"}
+LABELS = {
+    SOURCES: "sources or patches",
+    SHELL: "the shell's variables",
+    NODE: "CPU or glibc",
+    RECIPE: "hpctorch's recipe",
+}
 # These are known only once the sources are fetched and the environment is made.
 AFTER_DOWNLOADS = (SOURCES, VARIABLES, LIBRARIES, PYTHON, TORCH)
 

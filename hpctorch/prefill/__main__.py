@@ -4,10 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from hpctorch.host import files
-from hpctorch.host.executor import Executor
 from hpctorch.prefill.filling import Prefill
 from hpctorch.prefill.shim import NINJA_FAILED, Settings
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
 
 settings = files.read_record(Path(sys.argv[1]), Settings)
 executor = Executor({name: value for name, value in {**os.environ, **settings.restored}.items() if value is not None})

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.data.rows import FileClass
-from hpctorch.host.files import text_of
+from hpctorch.system.files import text_of
 
 _WORD = r"""(?:[^\s'"\\]|'[^']*'|"(?:\\.|[^"\\])*"|\\.)+"""
 

@@ -13,11 +13,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.host import files, slurm
-from hpctorch.host.executor import Executor
 from hpctorch.prefill import commands, pools
 from hpctorch.prefill.commands import Command
 from hpctorch.prefill.shim import NOTICE, Settings
+from hpctorch.slurm import client
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
 
 # How long a silent node is waited for, beyond three times the longest file.
 PATIENCE = 600
@@ -86,7 +87,7 @@ class Prefill:
         with tempfile.TemporaryDirectory(dir=self.settings.scratch) as shared:
             script = self._write_scripts(stale, Path(shared))
             # A job step for each node, so that losing one does not end the others.
-            steps = [self.executor.start([*slurm.step_on(node), *script], "/") for node in self.settings.other_nodes]
+            steps = [self.executor.start([*client.step_on(node), *script], "/") for node in self.settings.other_nodes]
             with self.executor.start(script, "/", piped=True) as here:
                 self._report(stale, here)
             deadline = time.monotonic() + PATIENCE + 3 * stale[0].cost.seconds

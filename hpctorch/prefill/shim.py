@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hpctorch.host import files, own_python
-from hpctorch.host.executor import Executor
 from hpctorch.plan.layout import Layout
+from hpctorch.system import files, own_python
+from hpctorch.system.executor import Executor
 
 SWITCH = "HPCTORCH_PREFILL"
 NINJA_FAILED = 3  # the exit code that stops a build; after any other, Ninja runs

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpctorch.errors import UsageError
-from hpctorch.host import files
+from hpctorch.system import files
 from hpctorch.workspace.state import Workspace
 
 EVERYONE = "everyone"

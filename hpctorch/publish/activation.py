@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
 
-from hpctorch.host import files, guard, launching, shell
-from hpctorch.host.description import Host
+from hpctorch.cluster import shell
+from hpctorch.cluster.description import Host
+from hpctorch.envs import guard
 from hpctorch.plan.changes import Changes, separator_of
 from hpctorch.publish.job_env import Build, changes_for, gone
+from hpctorch.slurm import launching
+from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
 
 RUN_SCRIPT = "run"

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from hpctorch.cluster import setup_effect
+from hpctorch.cluster.description import Host
 from hpctorch.errors import BuildError, Diagnosed
-from hpctorch.host import elf, files, setup_effect
-from hpctorch.host.description import Host
 from hpctorch.publish.access import Audience
 from hpctorch.publish.job_env import Build, changes_for
 from hpctorch.secrets import is_secret
 from hpctorch.site.expand import references
+from hpctorch.system import elf, files
 
 
 def check_audience_access(build: Build, audience: Audience, linked: Iterable[str] = ()) -> None:

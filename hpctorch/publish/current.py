@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from hpctorch.host import files
 from hpctorch.publish import modulefiles
 from hpctorch.publish.access import EVERYONE, Audience
 from hpctorch.site.model import Site
+from hpctorch.system import files
 from hpctorch.workspace.state import Workspace
 
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpctorch.host import guard, shell
-from hpctorch.host.description import Host, gpu_libraries
-from hpctorch.host.files import text_of
+from hpctorch.cluster import shell
+from hpctorch.cluster.description import Host, gpu_libraries
+from hpctorch.envs import guard
 from hpctorch.plan.changes import Changes
 from hpctorch.plan.planner import Plan
 from hpctorch.secrets import is_secret
+from hpctorch.system.files import text_of
 
 FOR_EXTENSIONS = ("CUDA_HOME", "ROCM_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
 

@@ -7,11 +7,11 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hpctorch.host import files
 from hpctorch.plan.changes import Changes, separator_of
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.publish.job_env import Build, changes_for, gone
+from hpctorch.system import files
 from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.standing import NO_GPU_YET
 

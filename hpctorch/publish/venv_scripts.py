@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
 
-from hpctorch import probes
-from hpctorch.host import elf, files, launching
+from hpctorch import scripts
 from hpctorch.publish.activation import unless_active
+from hpctorch.slurm import launching
+from hpctorch.system import elf, files
 
 _ACTIVATE = {
     "activate": """\
@@ -39,7 +40,7 @@ test $_activation_status = 0
 def write(venv: Path, build: Path, prefix: Path, modules: Sequence[str]) -> None:
     """`venv` is as Python's own venv module has left it."""
     folder, python = venv / "bin", (prefix / "bin/python").resolve()
-    helper = shutil.copy(Path(probes.__file__).with_name("shells.py"), venv / "hpctorch-shells.py")
+    helper = shutil.copy(Path(scripts.__file__).with_name("shells.py"), venv / "hpctorch-shells.py")
     names = {"helper": f"{python} -I -S {quote(str(helper))}", "folders": join([str(build), str(venv), *modules])}
     heading = f"# Activates this venv, and {build}/activate.sh under it.\n"
     for name, template in _ACTIVATE.items():

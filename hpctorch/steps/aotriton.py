@@ -6,9 +6,10 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.errors import BuildError
-from hpctorch.host import files, sources
 from hpctorch.plan.identity import fingerprint
+from hpctorch.sources import folders
 from hpctorch.steps.base import Step
+from hpctorch.system import files
 from hpctorch.workspace.state import AotritonResult
 
 RECIPE = "cmake/External/aotriton.cmake"
@@ -37,7 +38,7 @@ class FetchAotriton(Step):
         folder = files.empty_folder(self.layout.aotriton)
         for url, digest in self._archives():
             unpacked = self.context.tmp / digest
-            sources.unpack(self.context.executor, self._download(url, digest), unpacked)
+            folders.unpack(self.context.executor, self._download(url, digest), unpacked)
             shutil.copytree(unpacked, folder, symlinks=True, dirs_exist_ok=True)
             files.remove(unpacked)
         if not (names := list(files.walk(folder))):
@@ -72,7 +73,7 @@ class FetchAotriton(Step):
         archive = self.site.paths.cache / "downloads" / digest
         if not (archive.exists() and files.digest(archive) == digest):
             self.say(f"downloading {url}")
-            sources.download(url, archive, self.context.executor.env)
+            folders.download(url, archive, self.context.executor.env)
             if files.digest(archive) != digest:
                 raise BuildError(f"{url} does not have the SHA-256 that {RECIPE} pins")
         return archive

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from hpctorch.diagnose.finding import Finding
+from hpctorch.cluster.description import Host
 from hpctorch.diagnose.verification import Expectations
-from hpctorch.host.conda import Conda
-from hpctorch.host.description import Host
-from hpctorch.host.executor import Executor
-from hpctorch.host.git import Git
-from hpctorch.host.pip import Pip
+from hpctorch.envs.conda import Conda
+from hpctorch.envs.pip import Pip
+from hpctorch.finding import Finding
 from hpctorch.plan.facts import Facts
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.planner import PackagePlan, Plan, make_plan
 from hpctorch.publish.job_env import Build
+from hpctorch.sources.git import Git
+from hpctorch.system.executor import Executor
 from hpctorch.workspace.editable import EditableTree
 from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.request import Request

@@ -7,15 +7,16 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.diagnose.checks import run_checks
 from hpctorch.diagnose.checks.subject import Subject
-from hpctorch.diagnose.finding import NOTE, OK, WARNING, Finding, faults
+from hpctorch.envs import runtimes
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files, runtimes
+from hpctorch.finding import NOTE, OK, WARNING, Finding, faults
 from hpctorch.plan import routes, versions
 from hpctorch.plan.variables import cpu_defaults
 from hpctorch.publish.access import Audience
 from hpctorch.publish.audience import check_audience_access
 from hpctorch.site.mpi_backend import find_reason_for_upstream
 from hpctorch.steps.base import Step
+from hpctorch.system import files
 from hpctorch.workspace.from_manifest import confirm_the_same
 from hpctorch.workspace.wheel_folder import has_wheel
 

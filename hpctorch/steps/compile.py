@@ -6,17 +6,19 @@ from functools import partial
 from pathlib import Path
 
 from hpctorch import data
+from hpctorch.cluster import toolchain
 from hpctorch.diagnose import configured
+from hpctorch.envs import wheels
+from hpctorch.envs.private_mpi4py import PrivateMpi4py
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import files, toolchain, wheels
-from hpctorch.host.executor import Executor
-from hpctorch.host.private_mpi4py import PrivateMpi4py
 from hpctorch.plan.facts import SETUPTOOLS
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.variables import JOB_COUNTS, memory_per_job
 from hpctorch.prefill import shim
 from hpctorch.prefill.commands import Workload
 from hpctorch.steps.base import Step
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
 from hpctorch.text import size
 from hpctorch.workspace.wheel_folder import COMPLETE, EDITABLE, STORABLE, has_wheel, mark_complete
 

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.diagnose import configured
-from hpctorch.diagnose.finding import faults
+from hpctorch.envs.guard import UNGUARDED
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import checksums, cures, files
-from hpctorch.host.guard import UNGUARDED
+from hpctorch.finding import faults
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.planner import Command
+from hpctorch.sources import cures
 from hpctorch.steps.base import Step
+from hpctorch.system import checksums, files
 from hpctorch.workspace.wheel_folder import has_wheel, wheel_of
 
 

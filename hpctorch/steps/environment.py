@@ -11,17 +11,18 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from hpctorch import data
+from hpctorch.envs import conda, prefixes, runtimes
+from hpctorch.envs.guard import unguard
+from hpctorch.envs.pip import Pip, PipFailed
 from hpctorch.errors import BuildError, CommandFailed, Diagnosed, UsageError
-from hpctorch.host import conda, files, prefixes, runtimes
-from hpctorch.host.guard import unguard
-from hpctorch.host.official import OfficialWheels
-from hpctorch.host.pip import Pip, PipFailed
 from hpctorch.plan import pip, versions
 from hpctorch.plan.facts import Environment, Official
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.packages import name_of
+from hpctorch.providers.official_wheels import OfficialWheels
 from hpctorch.site import mpi_backend
 from hpctorch.steps.base import Step
+from hpctorch.system import files
 from hpctorch.text import last_lines
 from hpctorch.workspace import integrity
 from hpctorch.workspace.state import EnvironmentResult

@@ -8,15 +8,17 @@ from functools import cached_property
 from pathlib import Path
 
 from hpctorch import data
+from hpctorch.envs import prefixes
+from hpctorch.envs.private_mpi4py import PrivateMpi4py
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import checkout, checksums, cures, files, origins, prefixes
-from hpctorch.host.private_mpi4py import PrivateMpi4py
 from hpctorch.plan import versions
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.packages import name_of, project_of
 from hpctorch.secrets import redact
+from hpctorch.sources import checkout, cures, origins
 from hpctorch.steps.base import Context, Step
+from hpctorch.system import checksums, files
 from hpctorch.workspace.editable import EditableTree
 
 ATTEMPTS = 3

@@ -4,12 +4,13 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from hpctorch.envs import guard, prefixes, runtimes, wheels
+from hpctorch.envs.guard import UNGUARDED
 from hpctorch.errors import BuildError, Diagnosed
-from hpctorch.host import checksums, elf, files, guard, loader, prefixes, runtimes, wheels
-from hpctorch.host.guard import UNGUARDED
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.steps.base import Context, Step
+from hpctorch.system import checksums, elf, files, loader
 from hpctorch.workspace import integrity, standing
 from hpctorch.workspace.integrity import SEAL
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest

@@ -6,14 +6,15 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from hpctorch.envs import guard
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files, guard
 from hpctorch.plan.changes import Changes
 from hpctorch.publish import access, activation, current, modulefiles
 from hpctorch.publish.audience import check_audience_access, links_of
 from hpctorch.publish.job_env import Build
 from hpctorch.secrets import hide_url, redact
 from hpctorch.steps.base import Context, Step
+from hpctorch.system import files
 from hpctorch.workspace import describe, integrity, reuse, standing
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 from hpctorch.workspace.wheel_folder import STORABLE

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from hpctorch.envs.wheels import WheelTool
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files
-from hpctorch.host.wheels import WheelTool
 from hpctorch.plan.identity import own_folders
 from hpctorch.plan.layout import Layout
 from hpctorch.steps.base import Step
+from hpctorch.system import files
 from hpctorch.workspace import reuse
 from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.store import Damaged, Entry, Store

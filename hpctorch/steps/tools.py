@@ -2,9 +2,10 @@
 
 import os
 
-from hpctorch.host import conda, files, prefixes
+from hpctorch.envs import conda, prefixes
 from hpctorch.plan.identity import fingerprint
 from hpctorch.steps.base import Step
+from hpctorch.system import files
 from hpctorch.workspace import integrity
 from hpctorch.workspace.state import ToolsResult
 

@@ -5,17 +5,19 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from hpctorch.diagnose.finding import Finding, faults
+from hpctorch.cluster import shell, toolchain
 from hpctorch.diagnose.verification import Expectations, Verifier
+from hpctorch.envs import wheels
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.host import files, launching, loader, shell, toolchain, wheels
-from hpctorch.host.executor import Executor
-from hpctorch.plan import ranks
+from hpctorch.finding import Finding, faults
 from hpctorch.plan.variables import is_on
 from hpctorch.plan.versions import known_extra
 from hpctorch.publish import activation
 from hpctorch.site import mpi_backend
+from hpctorch.slurm import launching, ranks
 from hpctorch.steps.base import Step
+from hpctorch.system import files, loader
+from hpctorch.system.executor import Executor
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 from hpctorch.workspace.wheel_folder import wheel_of
 

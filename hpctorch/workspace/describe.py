@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from hpctorch import __version__, data, secrets
+from hpctorch.cluster.description import Host
 from hpctorch.diagnose.configured import lacking_triton
-from hpctorch.diagnose.finding import Finding
 from hpctorch.diagnose.verification import Expectations
-from hpctorch.host import files, prefixes
-from hpctorch.host.description import Host
+from hpctorch.envs import prefixes
+from hpctorch.finding import Finding
 from hpctorch.plan.planner import Plan
 from hpctorch.site.expand import escape
 from hpctorch.site.model import Package
+from hpctorch.system import files
 from hpctorch.workspace.manifest import AppliedPatch, BuiltPackage, Manifest, now
 from hpctorch.workspace.wheel_folder import lacks_of, wheel_of
 

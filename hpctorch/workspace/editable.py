@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from hpctorch.host import files, sources
+from hpctorch.sources import folders
+from hpctorch.system import files
 from hpctorch.workspace.inventory import Inventory
 from hpctorch.workspace.trees import SourceTree
 
@@ -26,15 +27,15 @@ class EditableTree(SourceTree):
             inventory.discard_tree()
         listing = inventory.listing
         known, live = listing.stamps, set(listing.live)
-        now = {name: _stamp(checkout / name) for name in sources.names_in(self.git, checkout, skipped)}
+        now = {name: _stamp(checkout / name) for name in folders.names_in(self.git, checkout, skipped)}
         gone, copied = known.keys() - now.keys(), [name for name in now if known.get(name) != now[name]]
         for name in gone:
             path = self.folder / name
-            if not sources.is_behind_a_link(self.folder, name) and (path.is_symlink() or path.is_file()):
+            if not folders.is_behind_a_link(self.folder, name) and (path.is_symlink() or path.is_file()):
                 path.unlink()
             listing.checksums.pop(name, None)
         for name in copied:
-            sources.copy_entry(checkout, self.folder, name)
+            folders.copy_entry(checkout, self.folder, name)
             (live.add if links and _can_be_linked(name, checkout / name) else live.discard)(name)
         if commit := self.git.head(checkout):
             self.git.label(self.folder, commit)
@@ -44,7 +45,7 @@ class EditableTree(SourceTree):
         present |= {str(each) for name in now.keys() - known.keys() for each in (Path(name), *Path(name).parents)}
         live &= now.keys()
         listing.identity, listing.files, listing.stamps, listing.live = identity, sorted(present), now, sorted(live)
-        inventory.accept(name for name in copied if not sources.is_behind_a_link(self.folder, name))
+        inventory.accept(name for name in copied if not folders.is_behind_a_link(self.folder, name))
         inventory.save()
 
     def link_into(self, site_packages: Path) -> None:

@@ -9,11 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hpctorch import data
+from hpctorch.cluster.description import Host
 from hpctorch.errors import BuildError, Diagnosed, UsageError
-from hpctorch.host import files
-from hpctorch.host.description import Host
-from hpctorch.host.executor import Executor
-from hpctorch.host.git import Git
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import is_on
@@ -23,6 +20,9 @@ from hpctorch.site import mpi_backend, schema
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load_tree
 from hpctorch.site.profile import Profile
+from hpctorch.sources.git import Git
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
 from hpctorch.workspace.manifest import MANIFEST, BuiltPackage, Manifest
 from hpctorch.workspace.request import Pinned
 

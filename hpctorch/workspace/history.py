@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpctorch.errors import UsageError
-from hpctorch.host import files
 from hpctorch.plan.layout import Layout
 from hpctorch.site import lookup
 from hpctorch.site.document import NULLS
 from hpctorch.site.load import load
 from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
+from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
 from hpctorch.workspace.reuse import own_store, stores_of
 from hpctorch.workspace.state import Workspace, full_id

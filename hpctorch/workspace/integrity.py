@@ -12,8 +12,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpctorch.envs import prefixes
 from hpctorch.errors import BuildError
-from hpctorch.host import checksums, files, prefixes, stamps
+from hpctorch.system import checksums, files, stamps
 
 SEAL = "files.json"
 # A module that appears in one of these folders of site-packages could be imported in place of a sealed one.

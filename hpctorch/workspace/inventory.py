@@ -15,10 +15,11 @@ from functools import cache
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.host import files, sources, stamps
-from hpctorch.host.git import Git
-from hpctorch.host.stamps import Stamp
 from hpctorch.plan.layout import Layout
+from hpctorch.sources import folders
+from hpctorch.sources.git import Git
+from hpctorch.system import files, stamps
+from hpctorch.system.stamps import Stamp
 
 
 @dataclass
@@ -145,7 +146,7 @@ class Inventory:
     def restore(self, names: Sequence[str]) -> None:
         """An added file is deleted. The others get the present time, so that Ninja compiles them again."""
         for name in names:
-            if not sources.is_behind_a_link(self.tree, name):
+            if not folders.is_behind_a_link(self.tree, name):
                 files.remove(self.tree / name)
         self._copy_originals(names, self.tree)
         self.accept(names)
@@ -154,13 +155,13 @@ class Inventory:
     def _copy_originals(self, names: Iterable[str], target: Path) -> None:
         if self.original:
             for name in (name for name in names if os.path.lexists(self.original / name)):
-                sources.copy_entry(self.original, target, name)
+                folders.copy_entry(self.original, target, name)
             return
         with zipfile.ZipFile(self._archive) as archive:
             for name in (name for name in names if name in self.listing.checksums):
                 member = archive.getinfo(ascii(name))
                 mode, content = member.external_attr >> 16, archive.read(member)
-                sources.make_parents(target, name)
+                folders.make_parents(target, name)
                 if stat.S_ISLNK(mode):
                     files.replace_symlink(target / name, os.fsdecode(content))
                 else:
@@ -175,7 +176,7 @@ class Inventory:
                 folder.mkdir()
             self._copy_originals(names, before)
             for name in (name for name in names if os.path.lexists(self.tree / name)):
-                sources.copy_entry(self.tree, after, name)
+                folders.copy_entry(self.tree, after, name)
             git.diff(Path(scratch), patch)
 
     def remove_products(self) -> None:

@@ -19,7 +19,8 @@ from pathlib import Path
 import psutil
 
 from hpctorch.errors import WorkspaceBusy
-from hpctorch.host import files, slurm
+from hpctorch.slurm import client
+from hpctorch.system import files
 
 
 def _birth(pid: int) -> str:
@@ -54,7 +55,7 @@ class Owner:
     def is_alive(self) -> bool:
         if self.is_local:
             return _birth(self.pid) == self.born
-        return not (self.job and slurm.state(self.job).is_over)
+        return not (self.job and client.state(self.job).is_over)
 
 
 class Lock:

@@ -11,14 +11,14 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from hpctorch.diagnose.finding import OK, Finding
 from hpctorch.diagnose.verification import Expectations
 from hpctorch.errors import BuildError
-from hpctorch.host import files
+from hpctorch.finding import OK, Finding
 from hpctorch.plan.facts import Official
 from hpctorch.plan.variables import is_on
 from hpctorch.secrets import HIDDEN, redact
 from hpctorch.site.mpi_backend import PACKAGE as BACKEND_PACKAGE
+from hpctorch.system import files
 
 MANIFEST = "manifest.json"
 # A build's folder has this file until it is first verified. A missing manifest proves nothing, as a purge can take it.

@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.host import elf, files, loader, sources, toolchain, wheels
-from hpctorch.host.description import Host
-from hpctorch.host.executor import Executor
-from hpctorch.host.git import Git
+from hpctorch.cluster import toolchain
+from hpctorch.cluster.description import Host
+from hpctorch.envs import wheels
 from hpctorch.plan import identity
 from hpctorch.plan.identity import KeyInputs
 from hpctorch.plan.planner import PackagePlan, Plan, dry_plan
@@ -19,6 +18,10 @@ from hpctorch.site.expand import expand
 from hpctorch.site.lookup import xdg_folder
 from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
+from hpctorch.sources import folders
+from hpctorch.sources.git import Git
+from hpctorch.system import elf, files, loader
+from hpctorch.system.executor import Executor
 from hpctorch.workspace.manifest import BuiltPackage
 from hpctorch.workspace.state import Workspace
 from hpctorch.workspace.store import Damaged, Entry, Store, StoredWheel
@@ -114,5 +117,5 @@ def asked(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
 def _source_state(package: PackagePlan, environ: Mapping[str, str], ours: list[Path]) -> object:
     location = expand(package.source.location, environ, strict=False)
     if package.source.kind == "folder" and os.path.isdir(location):
-        return sources.folder_state(Git(Executor(environ)), Path(location), ours)
+        return folders.folder_state(Git(Executor(environ)), Path(location), ours)
     return location, package.source.ref or (package.version if package.source.kind == "backend" else "")

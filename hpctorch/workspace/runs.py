@@ -8,10 +8,10 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from hpctorch.host import files
-from hpctorch.host.executor import Log
 from hpctorch.plan.layout import Layout
 from hpctorch.secrets import redact
+from hpctorch.system import files
+from hpctorch.system.executor import Log
 from hpctorch.workspace.pace import Pace
 
 QUEUED = "queued"

@@ -8,13 +8,13 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.data.rows import Recall
 from hpctorch.diagnose.doctor.survey import Survey
-from hpctorch.diagnose.finding import FAULT, UNCHECKED, WARNING, Finding
+from hpctorch.envs import guard, prefixes
 from hpctorch.errors import BuildError
-from hpctorch.host import guard, prefixes
-from hpctorch.host.files import text_of
+from hpctorch.finding import FAULT, UNCHECKED, WARNING, Finding
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.versions import within
 from hpctorch.probes.verify import CHECKS
+from hpctorch.system.files import text_of
 from hpctorch.workspace import integrity
 from hpctorch.workspace.integrity import SEAL
 from hpctorch.workspace.manifest import MANIFEST, Manifest

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from hpctorch.errors import UsageError
-from hpctorch.host import files
 from hpctorch.plan.facts import Checkout, Environment
 from hpctorch.plan.layout import Layout
+from hpctorch.system import files
 from hpctorch.text import suggest
 from hpctorch.workspace.lock import Lock
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest

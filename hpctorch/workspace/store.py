@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from hpctorch.errors import BuildError, UsageError
-from hpctorch.host import files
 from hpctorch.plan.identity import KeyInputs
+from hpctorch.system import files
 
 RECORD = "entry.json"
 _UNFINISHED = ".part-"

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.errors import Diagnosed
-from hpctorch.host import files, sources, stamps
-from hpctorch.host.git import Git
 from hpctorch.plan.layout import Layout
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Package
+from hpctorch.sources import folders
+from hpctorch.sources.git import Git
+from hpctorch.system import files, stamps
 from hpctorch.workspace.inventory import Inventory
 from hpctorch.workspace.runs import RunRecord
 
@@ -154,7 +155,7 @@ class SourceTree:
     def _set_generated_aside(self, names: Sequence[str]) -> Diagnosed:
         saved = self.layout.edits / f"{self.folder.name}-generated-{self.run.name}"
         for name in names:
-            sources.copy_entry(self.folder, saved, name)
+            folders.copy_entry(self.folder, saved, name)
         self.inventory.remove_products()
         return Diagnosed(
             f"{self.folder / names[0]} was edited, but the build generates it, so no patch can hold that edit.\n"

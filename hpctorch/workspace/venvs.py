@@ -6,10 +6,10 @@ import contextlib
 import re
 from pathlib import Path
 
-from hpctorch.host import files
-from hpctorch.host.files import text_of
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
+from hpctorch.system import files
+from hpctorch.system.files import text_of
 
 # In a venv, this link leads to its build.
 BUILD_LINK = "hpctorch-build"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpctorch.host import files
 from hpctorch.plan.planner import PackagePlan
+from hpctorch.system import files
 
 COMPLETE = "complete"  # holds the wheel's name
 EDITABLE = "editable"  # holds what must stay the same for its wheel to be refreshed in place of made again

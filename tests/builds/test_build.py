@@ -21,7 +21,7 @@ from support import (
 )
 
 from hpctorch.commands.pack import is_tagged_too_new
-from hpctorch.host import elf
+from hpctorch.system import elf
 
 AWKWARD = 'it\'s "a" $(touch pwned) `id` 100% \\ \nsecond line'
 

@@ -5,8 +5,8 @@ import os
 import pytest
 from support import SYSTEM_PATH, mapped, miniature, run, tool, wheel_that_needs, write
 
-from hpctorch.host import conda, prefixes
-from hpctorch.host.executor import Executor, Log
+from hpctorch.envs import conda, prefixes
+from hpctorch.system.executor import Executor, Log
 
 
 def snapshot(prefix):

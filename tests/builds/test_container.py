@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 from support import CACHE, IMAGE, User, apptainer, micromamba, miniature, other_open_mpi, quick_micromamba, run, write
 
-from hpctorch.host import container, elf
+from hpctorch.cluster import container
 from hpctorch.site.model import Container
+from hpctorch.system import elf
 
 ALL_REDUCE = (
     "import torch; d = torch.distributed; d.init_process_group('mpi'); t = torch.tensor([1.0]); d.all_reduce(t);"

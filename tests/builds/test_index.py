@@ -14,12 +14,12 @@ from lab_index import Index, make_certificate, serve
 from support import SYSTEM_PATH, make_wheel, run, write
 
 from hpctorch import data
+from hpctorch.envs.pip import Pip
 from hpctorch.errors import BuildError
-from hpctorch.host.executor import Executor, Log
-from hpctorch.host.official import OfficialWheels
-from hpctorch.host.pip import Pip
 from hpctorch.plan.facts import Toolchain
+from hpctorch.providers.official_wheels import OfficialWheels
 from hpctorch.site.load import load
+from hpctorch.system.executor import Executor, Log
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TAGS = f"py3-none-manylinux_2_17_{os.uname().machine}"

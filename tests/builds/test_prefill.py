@@ -10,10 +10,10 @@ import psutil
 import pytest
 from support import build_tools, run, wait_for, write
 
-from hpctorch.host import files
-from hpctorch.host.executor import Executor
 from hpctorch.prefill.filling import Prefill
 from hpctorch.prefill.shim import Settings
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
 
 GB = 2**30
 COMMON = "#pragma once\n" + "".join(f"inline int common{number}() {{ return {number}; }}\n" for number in range(300))

@@ -3,8 +3,8 @@
 import pytest
 from support import HPCTORCH, ROOT, User, mapped, miniature, other_open_mpi, run, wait_for, write
 
-from hpctorch.host import elf
 from hpctorch.site.load import load
+from hpctorch.system import elf
 
 # GCC 12 needs a newer libstdc++ than this. Newer builds of the others would bring one.
 OLD_RUNTIME = ["conda.python=3.10.4", "conda.packages=[libstdcxx-ng=11.2.0, numpy=1.22.3, lerc<4]"]

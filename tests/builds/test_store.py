@@ -7,7 +7,7 @@ import stat
 import pytest
 from support import HPCTORCH, User, git, mapped, miniature, write
 
-from hpctorch.host import elf
+from hpctorch.system import elf
 from hpctorch.workspace.store import Store
 
 

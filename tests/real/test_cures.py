@@ -4,8 +4,8 @@ import pytest
 from support import CACHE, LAB, alone, run, write
 
 from hpctorch import data
-from hpctorch.host import cures
 from hpctorch.site.mpi_backend import UPSTREAM_FILE
+from hpctorch.sources import cures
 
 NAMES = [cure.name for cure in data.cures()]
 

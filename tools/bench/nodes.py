@@ -9,8 +9,8 @@ from pathlib import Path
 
 from common import LAB, cold_cache, output, timed, write_ninja
 
-from hpctorch.host import files
 from hpctorch.prefill.shim import Settings
+from hpctorch.system import files
 
 SUBSET = 48
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hpctorch.diagnose.checks import gpu, mpi, resources, sources, toolchain, versions
 from hpctorch.diagnose.checks.subject import Subject
-from hpctorch.diagnose.finding import FAULT, UNCHECKED, Finding
 from hpctorch.errors import BuildError
+from hpctorch.finding import FAULT, UNCHECKED, Finding
 from hpctorch.plan.routes import route_for
 
 Check = Callable[[Subject], Iterator[Finding]]

@@ -9,10 +9,10 @@ from pathlib import Path
 from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, failed, fault, ok
 from hpctorch.diagnose.checks.toolchain import compile_as
 from hpctorch.diagnose.checks.versions import judge
-from hpctorch.diagnose.finding import Finding
-from hpctorch.host.files import text_of
+from hpctorch.finding import Finding
 from hpctorch.plan.variables import library_folder
 from hpctorch.site.model import Gpu
+from hpctorch.system.files import text_of
 
 EXTENSION_BUILDER = "torch/utils/cpp_extension.py"
 

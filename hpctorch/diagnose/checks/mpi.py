@@ -10,9 +10,9 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.diagnose.checks.subject import Subject, failed, fault, for_the_job, ok
 from hpctorch.diagnose.checks.toolchain import build_mpi_program, not_built
-from hpctorch.diagnose.finding import NOTE, WARNING, Finding
-from hpctorch.plan.ranks import two_ranks, with_launch_settings
+from hpctorch.finding import NOTE, WARNING, Finding
 from hpctorch.site.mpi_backend import UPSTREAM_FILE
+from hpctorch.slurm.ranks import two_ranks, with_launch_settings
 
 LAUNCH_SECONDS = 120
 ONE_MPI = "load one MPI in modules.load, and take compilers.cc, compilers.cxx and mpi.launcher from it"

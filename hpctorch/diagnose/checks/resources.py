@@ -8,10 +8,10 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.diagnose.checks.subject import Subject, fault, for_the_job, ok
-from hpctorch.diagnose.finding import UNCHECKED, WARNING, Finding
-from hpctorch.host import slurm as scheduler
-from hpctorch.plan import batch
+from hpctorch.finding import UNCHECKED, WARNING, Finding
 from hpctorch.site.model import Site
+from hpctorch.slurm import batch
+from hpctorch.slurm import client as scheduler
 from hpctorch.text import duration, size
 
 GB = 2**30

@@ -7,9 +7,9 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.data.rows import SourceRule
 from hpctorch.diagnose.checks.subject import Subject, fault, ok
-from hpctorch.diagnose.finding import Finding
-from hpctorch.host.files import text_of
+from hpctorch.finding import Finding
 from hpctorch.plan.planner import PackagePlan
+from hpctorch.system.files import text_of
 
 
 def _is_empty(folder: Path) -> bool:

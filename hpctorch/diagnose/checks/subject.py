@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpctorch import data
+from hpctorch.cluster.description import Host
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.finding import FAULT, OK, UNCHECKED, Finding
-from hpctorch.host.description import Host
-from hpctorch.host.executor import CommandResult, Executor
-from hpctorch.host.files import text_of
+from hpctorch.finding import FAULT, OK, UNCHECKED, Finding
 from hpctorch.plan.facts import Toolchain
 from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import is_on
 from hpctorch.site.model import Site
+from hpctorch.system.executor import CommandResult, Executor
+from hpctorch.system.files import text_of
 
 PROGRAMS = Path(__file__).with_name("programs")
 

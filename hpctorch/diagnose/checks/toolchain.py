@@ -9,10 +9,11 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, failed, fault, for_the_job, ok
-from hpctorch.diagnose.finding import NOTE, UNCHECKED, Finding
-from hpctorch.host import elf, runtimes
-from hpctorch.host.executor import CommandResult
+from hpctorch.envs import runtimes
+from hpctorch.finding import NOTE, UNCHECKED, Finding
 from hpctorch.plan.variables import cpu_defaults
+from hpctorch.system import elf
+from hpctorch.system.executor import CommandResult
 from hpctorch.text import last_lines
 
 LOAD = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).probe())"

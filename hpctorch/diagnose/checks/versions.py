@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from hpctorch import data
 from hpctorch.diagnose.checks.subject import Subject, failed, fault, ok
-from hpctorch.diagnose.finding import FAULT, NOTE, Finding
+from hpctorch.finding import FAULT, NOTE, Finding
 from hpctorch.plan import versions
 
 

@@ -13,10 +13,10 @@ import msgspec
 
 from hpctorch import data
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.finding import FAULT, WARNING, Finding
-from hpctorch.host import launching
-from hpctorch.host.executor import Executor
+from hpctorch.finding import FAULT, WARNING, Finding
 from hpctorch.probes import bandwidth as probe
+from hpctorch.slurm import launching
+from hpctorch.system.executor import Executor
 from hpctorch.text import last_lines
 
 SIZES = (8, 64 << 10, 1 << 20, 16 << 20, 64 << 20)

@@ -12,7 +12,7 @@ from hpctorch import data
 from hpctorch.data.rows import FabricRule
 from hpctorch.diagnose.doctor.loading import is_usable
 from hpctorch.diagnose.doctor.survey import Survey
-from hpctorch.diagnose.finding import ADVICE, FAULT, NOTE, UNKNOWN, WARNING, Finding
+from hpctorch.finding import ADVICE, FAULT, NOTE, UNKNOWN, WARNING, Finding
 from hpctorch.plan.versions import within
 
 FABRICS = ("efa", "slingshot", "infiniband")

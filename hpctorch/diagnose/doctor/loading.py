@@ -14,7 +14,7 @@ from packaging.version import Version
 from hpctorch import data
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.doctor.survey import Library, Survey
-from hpctorch.diagnose.finding import FAULT, NOTE, OK, UNCHECKED, UNKNOWN, WARNING, Finding
+from hpctorch.finding import FAULT, NOTE, OK, UNCHECKED, UNKNOWN, WARNING, Finding
 from hpctorch.plan.routes import WHEELS_NCCL
 from hpctorch.plan.versions import within
 

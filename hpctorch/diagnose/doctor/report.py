@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hpctorch.diagnose.doctor import fabric, loading, step
 from hpctorch.diagnose.doctor.survey import Survey
-from hpctorch.diagnose.finding import Finding
+from hpctorch.finding import Finding
 
 Surveyor = Callable[[Mapping[str, str]], list[Survey]]
 

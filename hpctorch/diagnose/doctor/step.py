@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hpctorch.diagnose.doctor.survey import Survey
-from hpctorch.diagnose.finding import WARNING, Finding
+from hpctorch.finding import WARNING, Finding
 from hpctorch.text import size
 
 GB = 2**30

@@ -12,7 +12,7 @@ from typing import Any
 
 from hpctorch import data, probes
 from hpctorch.errors import BuildError
-from hpctorch.host.executor import Executor
+from hpctorch.system.executor import Executor
 from hpctorch.text import last_lines
 
 TIMEOUT = 120

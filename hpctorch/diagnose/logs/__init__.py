@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from hpctorch import data
-from hpctorch.diagnose.finding import FAULT, WARNING, Finding, faults
 from hpctorch.diagnose.logs import lines
 from hpctorch.diagnose.logs.course import Course
 from hpctorch.diagnose.logs.patterns import UNKNOWN, compiled, rules
+from hpctorch.finding import FAULT, WARNING, Finding, faults
 
 CUT_OFF = "The log ends inside a traceback, before the line that names the error."
 

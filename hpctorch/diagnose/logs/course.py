@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from hpctorch import data
 from hpctorch.data.rows import Failure
-from hpctorch.diagnose.finding import FAULT, WARNING
 from hpctorch.diagnose.logs import lines
 from hpctorch.diagnose.logs.hits import Hit, Repeats
 from hpctorch.diagnose.logs.patterns import UNKNOWN, compiled
+from hpctorch.finding import FAULT, WARNING
 
 # The smallest wins. An error and a layer's report are equals, so the earlier line decides between them.
 PRECEDENCE = {"cause": 0, "dropped": 0, "silent": 0, "vague": 1, "error": 2, "layer": 2, "weak": 3, "signal": 4}

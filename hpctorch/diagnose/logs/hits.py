@@ -9,9 +9,9 @@ from string import Template, hexdigits
 
 from hpctorch import data
 from hpctorch.data.rows import Failure
-from hpctorch.diagnose.finding import Finding
 from hpctorch.diagnose.logs.lines import NEIGHBOURS, Line
 from hpctorch.diagnose.logs.patterns import UNKNOWN, compiled
+from hpctorch.finding import Finding
 
 SHOWN = 400
 REPETITIONS, REMEMBERED = 100, 10000

@@ -1,0 +1,1 @@
+"""conda environments, and the packages that conda and pip put into them."""

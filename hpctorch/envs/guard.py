@@ -1,0 +1,128 @@
+"""Keeps pip and uv from replacing our torch with the index's, which has no MPI. scripts/guard.py does pip's part."""
+
+from __future__ import annotations
+
+import configparser
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from hpctorch import scripts
+from hpctorch.envs import prefixes
+from hpctorch.plan import versions
+from hpctorch.site.mpi_backend import PACKAGE as BACKEND
+from hpctorch.system import files
+
+PIP_PINS = "built-for-this-cluster.txt"
+UV_PINS = "built-for-this-cluster.uv.txt"
+MODULE = "_hpctorch_guard"
+# In a seal, the guard's files stand under this name.
+PACKAGE = "hpctorch-guard"
+# For hpctorch's own installs, which the guard must not stop.
+UNGUARDED = {"PIP_CONFIG_FILE": os.devnull}
+# In a shell, this takes an earlier build's pins out of the variable, and leaves the user's own constraints there.
+DROP_UV_PINS = (
+    f'case ${{UV_CONSTRAINT-}} in *{UV_PINS}*) hpctorch_before=" ${{UV_CONSTRAINT%%{UV_PINS}*}}";'
+    f' UV_CONSTRAINT="${{hpctorch_before% *}}${{UV_CONSTRAINT#*{UV_PINS}}}"; UV_CONSTRAINT="${{UV_CONSTRAINT# }}";'
+    " unset hpctorch_before ;; esac"
+)
+_CONDA_HOOKS = {
+    "etc/conda/activate.d/hpctorch.sh": (
+        f'{DROP_UV_PINS}\nexport UV_CONSTRAINT="$CONDA_PREFIX/{UV_PINS}${{UV_CONSTRAINT:+ $UV_CONSTRAINT}}"\n'
+    ),
+    "etc/conda/deactivate.d/hpctorch.sh": f'{DROP_UV_PINS}\n[ -n "${{UV_CONSTRAINT-}}" ] || unset UV_CONSTRAINT\n',
+}
+_REASON = "# These belong to this cluster's build. Any other copy would come without its MPI.\n"
+
+
+def guard(prefix: Path, build_prefix: Path, pinned: Mapping[str, str]) -> list[str]:
+    """Guard a build's environment, or a venv on it. Return the files that were written, relative to `prefix`."""
+    unguard(prefix)
+    pins = [f"{name}=={version}\n" for name, version in pinned.items()]
+    uv_pins = list(pins)
+    # The constraint alone would let --force-reinstall fetch the index's wheel of the same version.
+    never_from_an_index = list(pinned)
+    vision = find_torchvision_pin(pinned)
+    if vision and vision.endswith(versions.MARK):
+        # No wheel fits a source build, but pip can still compile torchvision's sources.
+        never_from_an_index.append("torchvision")
+    elif vision:
+        pins.append(f"{vision}\n")
+    if vision:
+        uv_pins.append(f"{vision}\n")
+    options = [f"--constraint={(prefix / PIP_PINS).as_uri()}", f"--no-binary={','.join(never_from_an_index)}"]
+    torch_metadata = prefixes.find_site_packages(build_prefix) / f"torch-{pinned['torch']}.dist-info"
+    module = Path(scripts.__file__).with_name("guard.py").read_text("utf-8")
+    module = module.replace("PIP_OPTIONS: list[str] = []", f"PIP_OPTIONS = {options!a}")
+    module = module.replace('TORCH_METADATA = ""', f"TORCH_METADATA = {str(torch_metadata)!a}")
+    site_packages = prefixes.find_site_packages(prefix).relative_to(prefix)
+    contents = {
+        PIP_PINS: _REASON + "".join(pins),
+        UV_PINS: _REASON + "".join(uv_pins),
+        f"{site_packages}/{MODULE}.py": module,
+        f"{site_packages}/{MODULE}.pth": f"import {MODULE}\n",
+    }
+    if (prefix / "conda-meta").is_dir():
+        contents.update(_CONDA_HOOKS)
+    for name, text in contents.items():
+        files.write_text(prefix / name, text)
+    return list(contents)
+
+
+def find_torchvision_pin(pinned: Mapping[str, str]) -> str | None:
+    """Find the torchvision that a build without one could take. The index's works only with the index's torch."""
+    variant = pinned["torch"].partition("+")[2]
+    if "torchvision" in pinned or not variant:
+        return None
+    if not re.fullmatch(r"cpu|cu\d+|rocm[\d.]+", variant):
+        variant = versions.MARK.removeprefix("+")
+    return f"torchvision=={versions.torchvision_for(pinned['torch'])}+{variant}"
+
+
+def show_to_uv(venv: Path, build_prefix: Path, pinned: Mapping[str, str]) -> None:
+    """List the build's packages as installed in a venv, because uv does not look at a venv's base environment."""
+    for info in prefixes.distributions(build_prefix):
+        # Nothing requires the backend, and torch must find its entry point in the build.
+        if prefixes.name_of(info) not in pinned or prefixes.name_of(info) == BACKEND:
+            continue
+        headers = files.text_of(info / "METADATA").partition("\n\n")[0].splitlines()
+        # Without their requirements, which the build has too, and which uv would otherwise install again.
+        kept = [line for line in headers if line.startswith(("Metadata-Version:", "Name:", "Version:"))]
+        contents = {"METADATA": "\n".join(kept) + "\n", "INSTALLER": "hpctorch\n"}
+        for name in ("WHEEL", "entry_points.txt", "top_level.txt"):
+            if (info / name).exists():
+                contents[name] = files.text_of(info / name)
+        contents["RECORD"] = "".join(f"{info.name}/{name},,\n" for name in (*contents, "RECORD"))
+        for name, text in contents.items():
+            files.write_text(prefixes.find_site_packages(venv) / info.name / name, text)
+
+
+def unguard(prefix: Path) -> None:
+    """Take the guard out of an environment."""
+    if not (prefix / PIP_PINS).exists():
+        return
+    _remove_from_pip_conf(prefix)
+    for path in prefix.glob(f"lib/python3.*/site-packages/{MODULE}.p*"):
+        path.unlink(missing_ok=True)
+    for name in (*_CONDA_HOOKS, UV_PINS, PIP_PINS):
+        files.remove(prefix / name)
+
+
+def _remove_from_pip_conf(prefix: Path) -> None:
+    """Migrate an environment whose guard is in its pip.conf. The user's own settings there stay."""
+    if PIP_PINS not in files.text_of(prefix / "pip.conf"):
+        return
+    pinned = re.findall(r"^(\S+)==", files.text_of(prefix / PIP_PINS), re.MULTILINE)
+    settings = configparser.RawConfigParser()
+    settings.read(prefix / "pip.conf", "utf-8")
+    for key, separator, ours in (("constraint", " ", [PIP_PINS]), ("no-binary", ",", pinned)):
+        values = settings.get("install", key, fallback="").replace(separator, " ").split()
+        kept = [value for value in values if value.rpartition("/")[2] not in ours]
+        settings.read_dict({"install": {key: separator.join(kept)}})
+        if not kept:
+            settings.remove_option("install", key)
+    text = io.StringIO()
+    settings.write(text)
+    files.write_text(prefix / "pip.conf", text.getvalue(), keep_mode=True)

@@ -1,1 +1,0 @@
-"""The machine: processes, modules, conda, git, Slurm and files."""

@@ -1,0 +1,1 @@
+"""Slurm's commands, batch scripts, and the command lines that start ranks."""

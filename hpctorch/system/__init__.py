@@ -1,0 +1,1 @@
+"""Processes and files. Only this package starts a process."""

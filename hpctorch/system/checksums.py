@@ -1,0 +1,83 @@
+"""SHA-256 hashes of installed files, and the hashes that their wheels and conda packages give for them."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import os
+import stat
+import zipfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from hpctorch.system import files
+
+# A symlink has no hash of its own. hpctorch repoints some links, so for a link it only counts that it is there.
+LINK = "link"
+BATCH = 200
+
+
+def hash_file(path: str) -> tuple[int, str] | None:
+    """Return a file's ctime and its hash, or None if there is no such file.
+
+    Unlike the mtime, the ctime cannot be set back. It is read first, so a write during the hashing shows later.
+    """
+    try:
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            return status.st_ctime_ns, LINK
+        return status.st_ctime_ns, files.digest(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def hash_files(root: Path, names: Iterable[str]) -> dict[str, tuple[int, str]]:
+    """Hash those of the named files that exist, on several threads."""
+    pending = list(names)
+    batches = [pending[start : start + BATCH] for start in range(0, len(pending), BATCH)]
+
+    def hash_batch(batch: list[str]) -> list[tuple[int, str] | None]:
+        return [hash_file(f"{root}/{name}") for name in batch]
+
+    hashed = {}
+    with ThreadPoolExecutor() as pool:
+        for batch, results in zip(batches, pool.map(hash_batch, batches)):
+            for name, result in zip(batch, results):
+                if result is not None:
+                    hashed[name] = result
+    return hashed
+
+
+def parse_record(text: str) -> dict[str, str]:
+    """Read a RECORD file into each path's SHA-256. That is empty where the file gives none."""
+    hashes = {}
+    for row in csv.reader(text.splitlines()):
+        if len(row) != 3:
+            continue
+        algorithm, _, encoded = row[1].partition("=")
+        hashes[row[0]] = ""
+        # Some tools write the hash in hexadecimal, against the standard.
+        if algorithm == "sha256" and len(encoded) == 64:
+            hashes[row[0]] = encoded
+        elif algorithm == "sha256" and len(encoded.rstrip("=")) == 43:
+            hashes[row[0]] = base64.urlsafe_b64decode(f"{encoded}==").hex()
+    return hashes
+
+
+def read_wheel_record(wheel: Path) -> dict[str, str]:
+    """Read the hashes that a wheel gives for the files that it puts into site-packages."""
+    with zipfile.ZipFile(wheel) as archive:
+        record = next(name for name in archive.namelist() if name.count("/") == 1 and name.endswith("-info/RECORD"))
+        hashes = parse_record(archive.read(record).decode())
+    return {name: sha256 for name, sha256 in hashes.items() if not name.partition("/")[0].endswith(".data")}
+
+
+def list_mismatches(root: Path, hashes: dict[str, str]) -> list[str]:
+    """List the files that are missing, or that differ from their given hash."""
+    found = hash_files(root, hashes)
+    mismatches = []
+    for name, sha256 in hashes.items():
+        if name not in found or (sha256 and found[name][1] not in (sha256, LINK)):
+            mismatches.append(name)
+    return mismatches
