@@ -3,14 +3,14 @@
 import copy
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hpctorch import data
 from hpctorch.cluster.description import Host
 from hpctorch.errors import BuildError, Diagnosed, UsageError
+from hpctorch.plan.facts import Checkout
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import is_on
@@ -23,11 +23,13 @@ from hpctorch.site.profile import Profile
 from hpctorch.sources.git import Git
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
-from hpctorch.workspace.manifest import MANIFEST, BuiltPackage, Manifest
+from hpctorch.workspace import migrations
+from hpctorch.workspace.manifest import MANIFEST, AppliedPatch, BuiltPackage, Manifest
 from hpctorch.workspace.request import Pinned
 
 
 def read(path: Path) -> Manifest:
+    """Read a manifest. Raise UsageError unless a build can be repeated from it."""
     try:
         manifest = Manifest.read(path)
     except (BuildError, OSError):
@@ -38,109 +40,160 @@ def read(path: Path) -> Manifest:
 
 
 def profile_of(manifest: Manifest, path: Path, settings: Sequence[str]) -> Profile:
-    folder = path.resolve() if path.is_dir() else path.resolve().parent
+    """Make the profile that repeats a build. `path` is the manifest or its folder, and `settings` are from --set."""
+    folder = path.resolve()
+    if not path.is_dir():
+        folder = folder.parent
     tree = copy.deepcopy(dict(manifest.profile))
     if manifest.setup_folder and not tree.get("setup"):
-        withheld = Layout.around(folder).withheld(manifest.id)
-        tree |= files.read_record(withheld, dict[str, Any]) if os.access(withheld, os.R_OK) else {"setup": [HIDDEN]}
-    _pin(tree, manifest, folder)
-    # git and conda have their own ways to a password.
-    tree = json.loads(json.dumps(tree).replace(f"://{HIDDEN}@", "://"))
-    profile = load_tree(manifest.site, tree, folder / MANIFEST, settings)
-    secret_inputs = [f"inputs.{name}" for name, value in profile.inputs.items() if HIDDEN in value]
-    if hidden := [*secret_inputs, *(key for key, text in schema.strings(profile.tree) if HIDDEN in text)]:
-        raise UsageError(
-            f"a manifest does not record secrets, so give these keys again with --set: {', '.join(hidden)}"
-        )
+        tree |= _read_withheld_keys(manifest, folder)
+    _pin_to_manifest(tree, manifest, folder)
+    profile = load_tree(manifest.site, _drop_hidden_passwords(tree), folder / MANIFEST, settings)
+    _refuse_hidden_secrets(profile)
     return replace(profile, origins={**profile.origins, "setup": f"{manifest.setup_folder}/{MANIFEST}"})
 
 
+def _read_withheld_keys(manifest: Manifest, folder: Path) -> dict[str, Any]:
+    """Read the keys that publishing took out of a manifest. To a user who cannot read them, `setup` is a secret."""
+    withheld = Layout.around(folder).withheld(manifest.id)
+    if not os.access(withheld, os.R_OK):
+        return {"setup": [HIDDEN]}
+    return files.read_record(withheld, dict[str, Any])
+
+
+def _drop_hidden_passwords(tree: dict[str, Any]) -> dict[str, Any]:
+    """Take the hidden credentials out of every URL, since git and conda have other ways to a password."""
+    cleaned: dict[str, Any] = json.loads(json.dumps(tree).replace(f"://{HIDDEN}@", "://"))
+    return cleaned
+
+
+def _refuse_hidden_secrets(profile: Profile) -> None:
+    hidden = [f"inputs.{name}" for name, value in profile.inputs.items() if HIDDEN in value]
+    hidden += [key for key, text in schema.strings(profile.tree) if HIDDEN in text]
+    if hidden:
+        raise UsageError(
+            f"a manifest does not record secrets, so give these keys again with --set: {', '.join(hidden)}"
+        )
+
+
 def copy_of(profile: Profile, folder: Path) -> Profile:
-    """The profile that made this build, with its sources and packages as they were then."""
-    manifest, tree = Manifest.read(folder), copy.deepcopy(profile.tree)
-    _pin(tree, manifest, folder)
+    """Pin the profile that made the build in `folder` to the sources and packages that this build had."""
+    manifest = Manifest.read(folder)
+    tree = copy.deepcopy(profile.tree)
+    _pin_to_manifest(tree, manifest, folder)
     tree["conda"] = {**manifest.profile["conda"], "channels": profile.site(os.environ).conda.channels}
-    return replace(profile, tree=json.loads(json.dumps(tree).replace(f"://{HIDDEN}@", "://")))
+    return replace(profile, tree=_drop_hidden_passwords(tree))
 
 
-def _pin(tree: dict[str, Any], manifest: Manifest, folder: Path) -> None:
-    extras = iter(tree.get("extras", ()))
+def _pin_to_manifest(tree: dict[str, Any], manifest: Manifest, folder: Path) -> None:
+    """Write a build's versions, sources, patches and choices into a profile's tree."""
     if manifest.official:
         tree.setdefault("torch", {})["version"] = manifest.official.version.partition("+")[0]
+        _pin_packages(tree, manifest, folder)
     else:
-        # The pinned commit would otherwise count as the user's own sources.
+        # The backend is named, since the pinned commit would otherwise count as the user's own sources.
         tree.setdefault("mpi", {})["backend"] = manifest.mpi_backend or mpi_backend.UPSTREAM
+        _pin_packages(tree, manifest, folder)
+        _pin_choices(tree, manifest.packages["torch"].variables)
+
+
+def _pin_packages(tree: dict[str, Any], manifest: Manifest, folder: Path) -> None:
+    extras = iter(tree.get("extras", ()))  # the manifest has them in the same order
     for name, package in manifest.packages.items():
         if package.kind == "backend":
             continue
         if name == "torchvision" and not isinstance(tree.get(name), dict):
             tree[name] = {}
-        section = tree.setdefault(name, {}) if name in ("torch", "torchvision") else next(extras)
-        section.update(_pinned_source(name, package, folder))
-    # Where the profile left a choice to hpctorch, the build variables say what was chosen.
-    variables = {} if manifest.official else manifest.packages["torch"].variables
+        keys = _pin_source(name, package, folder)
+        if name in ("torch", "torchvision"):
+            tree.setdefault(name, {}).update(keys)
+        else:
+            next(extras).update(keys)
+
+
+def _pin_choices(tree: dict[str, Any], variables: Mapping[str, str]) -> None:
+    """Pin the choices that the profile left to hpctorch. torch's build variables say what was chosen."""
+    if not variables:
+        return
     if "BLAS" in variables and "BLAS" not in tree["torch"].get("env", {}):
         tree["blas"] = variables["BLAS"]
-    for kind, key, switch in (("cuda", "cudnn", "USE_CUDNN"), ("rocm", "aotriton", "USE_FLASH_ATTENTION")):
-        if kind in tree and variables:
-            tree[kind]["triton"] = False  # conda.pip pins it, if the build had it
-            if not is_on(variables.get(switch)):
-                tree[kind].setdefault(key, False)
+    for gpu, library, switch in (("cuda", "cudnn", "USE_CUDNN"), ("rocm", "aotriton", "USE_FLASH_ATTENTION")):
+        if gpu not in tree:
+            continue
+        tree[gpu]["triton"] = False  # conda.pip pins Triton, if the build had it
+        if not is_on(variables.get(switch)):
+            tree[gpu].setdefault(library, False)
 
 
-def _pinned_source(name: str, package: BuiltPackage, folder: Path) -> dict[str, object]:
+def _pin_source(name: str, package: BuiltPackage, folder: Path) -> dict[str, object]:
+    """Return the keys of a package's section that lead to the same sources again."""
     if package.kind == "pip":
         is_url = "@" in package.source
-        return {} if is_url else {"package": f"{name}=={package.version}"}
-    pinned: dict[str, object] = {"source": escape(package.source), "patches": list(_patches(package, folder))}
+        if is_url:
+            return {}
+        return {"package": f"{name}=={package.version}"}
+    keys: dict[str, object] = {
+        "source": escape(package.source),
+        "patches": [escape(str(_find_patch(patch, folder))) for patch in package.patches],
+    }
     if name in ("torch", "torchvision"):
         version = package.version.removesuffix(MARK)
-        pinned |= {} if "+" in version else {"version": version}
-    if package.kind == "git" or (package.is_its_commit and not _is_at(package.source, package.commit)):
-        pinned["ref"] = package.commit
-    return pinned
+        if "+" not in version:
+            keys["version"] = version
+    if package.kind == "git" or (package.is_its_commit and _has_left_commit(package.source, package.commit)):
+        keys["ref"] = package.commit
+    return keys
 
 
-def _is_at(folder: str, commit: str) -> bool:
+def _has_left_commit(folder: str, commit: str) -> bool:
+    """Tell whether a checkout is now at another commit, or has changes. Return False if there is no such folder."""
     git = Git(Executor())
-    return not os.path.isdir(folder) or (git.head(Path(folder)) == commit and not any(git.changes(Path(folder))))
+    if not os.path.isdir(folder):
+        return False
+    return git.head(Path(folder)) != commit or any(git.changes(Path(folder)))
 
 
-def _patches(package: BuiltPackage, folder: Path) -> Iterator[str]:
-    for patch in package.patches:
-        places = (folder / patch.copy, Path(patch.path))
-        found = next((path for path in places if path.is_file() and files.digest(path) == patch.sha256), None)
-        if not found:
-            raise BuildError(f"the patch {patch.path} is no longer there as it was, nor beside the manifest")
-        yield escape(str(found))
+def _find_patch(patch: AppliedPatch, folder: Path) -> Path:
+    """Find a patch with the content that was applied, beside the manifest or else where the profile had it."""
+    for path in (folder / patch.copy, Path(patch.path)):
+        if path.is_file() and files.digest(path) == patch.sha256:
+            return path
+    raise BuildError(f"the patch {patch.path} is no longer there as it was, nor beside the manifest")
 
 
 def pinned(manifest: Manifest) -> Pinned:
-    """Without the pthreads variant of OpenBLAS, which no build gets any more."""
-    openblas, installed = data.packages().openblas, manifest.environment
-    if any(name.startswith(openblas.packages) and openblas.wrong_build in name for name in installed):
-        replaced = (*openblas.packages, *openblas.replaced_with_it)
-        installed = [name for name in installed if name.rsplit("-", 2)[0] not in replaced]
+    """Collect what a repetition of this build must find again."""
+    installed = migrations.drop_pthreads_openblas(manifest.environment)
     # The backend is that of the hpctorch which builds, so that a rebuild has its fixes.
     packages = {name: package for name, package in manifest.packages.items() if package.kind != "backend"}
-    official_torch = manifest.official.wheels["torch"].sha256 if manifest.official else ""
+    official_torch = ""
+    if manifest.official:
+        official_torch = manifest.official.wheels["torch"].sha256
     return Pinned(manifest.modules, manifest.compilers, installed, packages, official_torch)
 
 
 def confirm_the_same(wanted: Pinned, host: Host, plan: Plan, installed: Sequence[str]) -> None:
+    """Stop the build unless its modules, packages, sources and compiler are those that the manifest names."""
     present = {*host.toolchain.modules, *installed}
     gone = [name for name in (*wanted.modules, *wanted.environment) if name not in present]
-    for name, now in plan.facts.checkouts.items():
-        then = wanted.packages.get(name)
-        is_by_commit = then and then.is_its_commit and now.is_its_commit
-        if then and (now.commit != then.commit if is_by_commit else now.identity != then.identity):
-            gone.append(f"{name}'s sources as they were, in {then.source or 'the index'}")
+    for name, checkout in plan.facts.checkouts.items():
+        built = wanted.packages.get(name)
+        if built and not _has_same_sources(built, checkout):
+            gone.append(f"{name}'s sources as they were, in {built.source or 'the index'}")
     official = plan.environment.official
     if wanted.official_torch and official and official.wheels["torch"].sha256 != wanted.official_torch:
         gone.append(f"the official torch wheel whose SHA-256 is {wanted.official_torch}")
-    # A login node may differ from the one that compiled.
+    # A login node may differ from the node that compiled.
     if wanted.compilers and not host.submits and host.toolchain.identity != wanted.compilers["identity"]:
         gone.append(f"the compiler and flags that were behind {wanted.compilers['cxx']}")
     if gone:
-        lines = ["the manifest names things that are no longer there:", *(f"  {each}" for each in gone)]
-        raise Diagnosed("\n".join([*lines, "To build with what is here now, add --update"]))
+        lines = ["the manifest names things that are no longer there:"]
+        lines += [f"  {each}" for each in gone]
+        lines.append("To build with what is here now, add --update")
+        raise Diagnosed("\n".join(lines))
+
+
+def _has_same_sources(built: BuiltPackage, checkout: Checkout) -> bool:
+    if built.is_its_commit and checkout.is_its_commit:
+        return checkout.commit == built.commit
+    return checkout.identity == built.identity

@@ -16,7 +16,7 @@ from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
 from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
-from hpctorch.workspace.reuse import own_store, stores_of
+from hpctorch.workspace.reuse import locate_user_store, stores_of
 from hpctorch.workspace.state import Workspace, full_id
 from hpctorch.workspace.store import Store
 
@@ -27,84 +27,135 @@ class History:
     workspaces: list[tuple[str, str]] = field(default_factory=list)  # each site's name and folder, the latest last
 
 
-def _file() -> Path:
+def _locate_history() -> Path:
     return lookup.xdg_folder(os.environ, "XDG_STATE_HOME", ".local/state") / "history.json"
 
 
 def read() -> History:
-    return files.read_record(_file(), History)
+    return files.read_record(_locate_history(), History)
 
 
 def remember(profile: Profile) -> None:
-    if _with(profile) != read():
-        # A home that is read-only on compute nodes must not stop a build.
-        with contextlib.suppress(OSError), files.locked(_file()):
-            files.write_record(_file(), _with(profile), files.PRIVATE)
+    """Add a profile's inputs and workspaces to the user's history."""
+    if _read_and_add(profile) == read():
+        return
+    path = _locate_history()
+    # A home that is read-only on compute nodes must not stop a build.
+    with contextlib.suppress(OSError), files.locked(path):
+        # The history is read again under the lock, as another command may have written it meanwhile.
+        files.write_record(path, _read_and_add(profile), files.PRIVATE)
 
 
-def _with(profile: Profile) -> History:
+def _read_and_add(profile: Profile) -> History:
+    """Return the stored history with a profile's inputs and workspaces, and without the workspaces that are gone."""
     history = read()
     given = {**history.inputs.get(profile.name, {}), **profile.given}
-    inputs = {**history.inputs, profile.name: {name: value for name, value in given.items() if value not in NULLS}}
-    used = [entry for entry in history.workspaces if os.path.isdir(entry[1])]
+    inputs = dict(history.inputs)
+    inputs[profile.name] = {name: value for name, value in given.items() if value not in NULLS}
+    workspaces = [(site, root) for site, root in history.workspaces if os.path.isdir(root)]
     if not profile.missing_inputs(for_slurm=False):
         paths = profile.site(os.environ).paths
-        for folder in filter(None, (paths.scratch, str(paths.workspace))):
-            used = [*(other for other in used if other[1] != folder), (profile.name, folder)]
-    return History(inputs, used)
+        for folder in (paths.scratch, str(paths.workspace)):
+            if folder:
+                workspaces = [(site, root) for site, root in workspaces if root != folder]
+                workspaces.append((profile.name, folder))
+    return History(inputs, workspaces)
 
 
-def _site(name: str) -> Site:
+def _load_site(name: str) -> Site:
     return load(name, remembered=read().inputs).site(os.environ)
 
 
+def _make_absolute(folder: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(folder)))
+
+
 def choose_workspace(site: str | None, folder: str | None, *, may_guess: bool) -> Workspace:
+    """Find the workspace that --site or --workspace means. Of several, `may_guess` takes the latest."""
     if folder:
-        roots = [Path(os.path.abspath(os.path.expanduser(folder)))]
-    else:
-        known = _site(site) if site else None
-        roots = [Path(root) for name, root in read().workspaces if not known or name == known.name]
-        if known and known.paths.workspace not in roots:
-            roots.insert(0, known.paths.workspace)
-    found = [workspace for workspace in map(Workspace, roots) if workspace.exists]
+        workspace = Workspace(_make_absolute(folder))
+        if not workspace.exists:
+            raise UsageError(f"{folder} is not a workspace")
+        return workspace
+    found = []
+    for root in _list_known_roots(site):
+        workspace = Workspace(root)
+        if workspace.exists:
+            found.append(workspace)
     if not found:
-        raise UsageError(
-            f"{folder} is not a workspace" if folder else "no workspace is known yet; name one with --workspace"
-        )
-    if len(found) > 1 and not may_guess:
+        raise UsageError("no workspace is known yet; name one with --workspace")
+    if len(found) == 1:
+        return found[0]
+    if not may_guess:
         choices = [f"  --workspace {workspace.layout.root}" for workspace in found]
         raise UsageError("\n".join(["there are several workspaces; say which:", *choices]))
-    # While a job builds in paths.scratch, that is the one to show.
-    is_scratch_busy = len(found) > 1 and found[-2].state.site == found[-1].state.site and found[-2].lock.holder()
-    return found[-2] if is_scratch_busy and not found[-1].lock.holder() else found[-1]
+    previous, latest = found[-2:]
+    # While a job builds in paths.scratch, which is listed just before its workspace, that folder is the one to show.
+    if previous.state.site == latest.state.site and previous.lock.holder() and not latest.lock.holder():
+        return previous
+    return latest
+
+
+def _list_known_roots(site_name: str | None) -> list[Path]:
+    """List the folders that may be workspaces of a site, or of any site. The latest comes last."""
+    if not site_name:
+        return [Path(root) for _, root in read().workspaces]
+    site = _load_site(site_name)
+    roots = [Path(root) for name, root in read().workspaces if name == site.name]
+    if site.paths.workspace not in roots:
+        roots.insert(0, site.paths.workspace)
+    return roots
 
 
 def choose_build(site: str | None, folder: str | None, build_id: str | None) -> Path:
-    """Without reading the workspace's state, which may be closed to this user."""
-    loaded = Path(os.environ["HPCTORCH_BUILD"]) if os.environ.get("HPCTORCH_BUILD") and not (site or folder) else None
+    """Find the folder of the build that is named, or else activated, or else current.
+
+    This does without the workspace's state, which may be closed to this user.
+    """
+    activated = None
     if folder:
-        root = Path(os.path.abspath(os.path.expanduser(folder)))
-    elif loaded:
-        root = loaded.parent.parent
+        root = _make_absolute(folder)
+    elif not site and os.environ.get("HPCTORCH_BUILD"):
+        activated = Path(os.environ["HPCTORCH_BUILD"])
+        root = activated.parent.parent
     else:
-        own = _site(site).paths.workspace if site else None
-        root = own if own and own.is_dir() else choose_workspace(site, None, may_guess=False).layout.root
+        root = _find_workspace_root(site)
     layout = Layout(root)
-    if build_id and (known := sorted(path.parent.name for path in layout.builds.glob(f"*/{MANIFEST}"))):
-        build_id = full_id(build_id, known)
-    build = layout.builds / (build_id or (loaded or layout.current.resolve()).name)
-    if not os.access(build / MANIFEST, os.R_OK):
-        raise UsageError(f"{root} has no verified build {f'{build_id} ' if build_id else ''}that you can read")
-    return build
+
+    if build_id:
+        known = sorted(path.parent.name for path in layout.builds.glob(f"*/{MANIFEST}"))
+        if known:
+            build_id = full_id(build_id, known)
+        build = layout.builds / build_id
+    elif activated:
+        build = layout.builds / activated.name
+    else:
+        build = layout.builds / layout.current.resolve().name
+
+    if os.access(build / MANIFEST, os.R_OK):
+        return build
+    if build_id:
+        raise UsageError(f"{root} has no verified build {build_id} that you can read")
+    raise UsageError(f"{root} has no verified build that you can read")
+
+
+def _find_workspace_root(site: str | None) -> Path:
+    """Return the workspace that a site's profile names if that exists, and else the only workspace in the history."""
+    if site:
+        root = _load_site(site).paths.workspace
+        if root.is_dir():
+            return root
+    return choose_workspace(site, None, may_guess=False).layout.root
 
 
 def choose_store(site: str | None, folder: str | None) -> Store:
-    """The one that a workspace's or a site's builds write to; with neither, the user's own."""
+    """Return the store that a workspace's or a site's builds write to. With neither, return the user's store."""
     if folder:
-        return Store(Path(choose_workspace(None, folder, may_guess=False).state.store or own_store(os.environ)))
+        workspace = choose_workspace(None, folder, may_guess=False)
+        return Store(Path(workspace.state.store or locate_user_store(os.environ)))
     if not site:
-        return Store(own_store(os.environ))
-    stores = stores_of(_site(site), os.environ)
+        return Store(locate_user_store(os.environ))
+    stores = stores_of(_load_site(site), os.environ)
     if not stores:
         raise UsageError(f"{site} has no store: its paths.store is false")
     return stores[-1]

@@ -23,8 +23,8 @@ from hpctorch.slurm import client
 from hpctorch.system import files
 
 
-def _birth(pid: int) -> str:
-    """Tells a process from a later one with its id. Empty once it has ended."""
+def _read_start_time(pid: int) -> str:
+    """Return a process's start time, which tells it from a later process with its id. It is empty once it has ended."""
     with contextlib.suppress(OSError):
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
         if state != "Z":
@@ -34,6 +34,8 @@ def _birth(pid: int) -> str:
 
 @dataclass(frozen=True)
 class Owner:
+    """The process or Slurm job that holds a lock."""
+
     run: str
     request: str = ""  # the same command has the same request
     job: str = ""
@@ -41,65 +43,89 @@ class Owner:
     user: str = field(default_factory=lambda: psutil.Process().username())
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
-    born: str = field(default_factory=lambda: _birth(os.getpid()))
+    born: str = field(default_factory=lambda: _read_start_time(os.getpid()))
 
     def __str__(self) -> str:
-        return (
-            f"job {self.job} of {self.user}" if self.is_batch else f"process {self.pid} of {self.user} on {self.host}"
-        )
+        if self.is_batch:
+            return f"job {self.job} of {self.user}"
+        return f"process {self.pid} of {self.user} on {self.host}"
 
     @property
     def is_local(self) -> bool:
+        """Tell whether the owner is a process on this host."""
         return not self.is_batch and self.host == socket.gethostname()
 
     def is_alive(self) -> bool:
+        """Tell whether the owner may still be running."""
         if self.is_local:
-            return _birth(self.pid) == self.born
-        return not (self.job and client.state(self.job).is_over)
+            return _read_start_time(self.pid) == self.born
+        if self.job:
+            return not client.state(self.job).is_over
+        return True  # nothing tells whether a process on another host has ended
 
 
 class Lock:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.held: Path | None = None
+        self.held: Path | None = None  # the owner file, while this object holds the lock
 
-    def _newest(self) -> tuple[int, Owner | None]:
+    def _read_newest(self) -> tuple[int, Owner | None]:
+        """Return the highest number, and the owner that its file names. A released lock has no owner."""
         number = max((int(path.name) for path in self.folder.glob("[0-9]*")), default=0)
-        with contextlib.suppress(FileNotFoundError):
-            if content := (self.folder / str(number)).read_bytes():
-                return number, Owner(**json.loads(content))
-        return number, None
+        try:
+            content = (self.folder / str(number)).read_bytes()
+        except FileNotFoundError:
+            return number, None
+        if not content:
+            return number, None
+        return number, Owner(**json.loads(content))
 
     def holder(self) -> Owner | None:
-        owner = self._newest()[1]
-        return owner if owner and owner.is_alive() else None
+        """Return the lock's owner, or None if the lock is free or its owner is gone."""
+        _, owner = self._read_newest()
+        if owner and owner.is_alive():
+            return owner
+        return None
 
     def acquire(self, me: Owner) -> None:
-        """A job takes over from the command that submitted it, and from its own earlier runs."""
+        """Take the lock, or raise WorkspaceBusy.
+
+        A job takes over from the command that submitted it, and from its earlier runs before a requeue.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         while self.held is None:
-            number, owner = self._newest()
+            number, owner = self._read_newest()
             if owner and owner.run != me.run and owner.is_alive():
                 raise self.busy(owner)
-            claim, draft = self.folder / str(number + 1), self.folder / f".{uuid.uuid4().hex}"
-            try:
-                draft.write_text(json.dumps(asdict(me)))
-                with contextlib.suppress(FileExistsError):
-                    os.link(draft, claim)
-                    self.held = claim if self._newest()[0] == number + 1 else None
-            finally:
-                draft.unlink(missing_ok=True)
+            self._try_to_claim(number + 1, me)
         for old in self.folder.glob("[0-9]*"):
             if int(old.name) < int(self.held.name) - 1:
                 old.unlink(missing_ok=True)
 
+    def _try_to_claim(self, number: int, me: Owner) -> None:
+        """Create the owner file with this number, and set `held` unless another build was faster."""
+        claim = self.folder / str(number)
+        draft = self.folder / f".{uuid.uuid4().hex}"
+        try:
+            draft.write_text(json.dumps(asdict(me)))
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, claim)
+                newest, _ = self._read_newest()
+                if newest == number:
+                    self.held = claim
+        finally:
+            draft.unlink(missing_ok=True)
+
     def busy(self, owner: Owner) -> WorkspaceBusy:
-        advice = "wait for it, or stop it with `hpctorch cancel`"
-        if not owner.is_local and not owner.job:
+        """Make the error that says who holds the lock, and what to do about it."""
+        if owner.is_local or owner.job:
+            advice = "wait for it, or stop it with `hpctorch cancel`"
+        else:
             advice = f"wait for it or, if that process is gone, delete {self.folder}"
         return WorkspaceBusy(f"this workspace is locked by {owner}; {advice}")
 
     def hand_over(self, successor: Owner) -> None:
+        """Pass the lock to another owner, without a moment in which it is free."""
         assert self.held
         files.write_text(self.held, json.dumps(asdict(successor)))
         self.held = None
@@ -107,5 +133,5 @@ class Lock:
     def release(self) -> None:
         if self.held:
             with contextlib.suppress(FileNotFoundError):
-                os.truncate(self.held, 0)  # needs no room on a full disk
+                os.truncate(self.held, 0)  # this needs no room on a full disk
             self.held = None

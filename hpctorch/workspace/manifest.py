@@ -15,18 +15,18 @@ from hpctorch.diagnose.verification import Expectations
 from hpctorch.errors import BuildError
 from hpctorch.finding import OK, Finding
 from hpctorch.plan.facts import Official
-from hpctorch.plan.variables import is_on
-from hpctorch.secrets import HIDDEN, redact
-from hpctorch.site.mpi_backend import PACKAGE as BACKEND_PACKAGE
+from hpctorch.secrets import redact
 from hpctorch.system import files
+from hpctorch.workspace import migrations
 
 MANIFEST = "manifest.json"
 # A build's folder has this file until it is first verified. A missing manifest proves nothing, as a purge can take it.
 UNFINISHED = "unfinished"
-_ON_A_GPU = ("gpu", "gpu-mpi", "gpu-stream", "nccl")
+_GPU_CHECKS = ("gpu", "gpu-mpi", "gpu-stream", "nccl")
 
 
 def now() -> str:
+    """Return the present time in UTC, as a manifest writes it."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
@@ -83,20 +83,19 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> Manifest:
-        """From the file, or from the build's folder."""
-        path = path / MANIFEST if path.is_dir() else path
+        """Read a manifest of any release, from its file or from the build's folder."""
+        if path.is_dir():
+            path = path / MANIFEST
         try:
-            manifest = files.read_record(path, cls)
-            expectations = manifest.expectations if manifest.expectations.version else _implied_expectations(manifest)
+            return migrations.migrate_manifest(files.read_record(path, cls), path)
         except (BuildError, KeyError):
             raise BuildError(f"{path} is not a manifest that this hpctorch can read") from None
-        # An earlier release could mistake part of the prefix for a secret.
-        prefix = str(path.resolve().with_name("env")) if HIDDEN in manifest.prefix else manifest.prefix
-        verify = [_mark_missing_gpu(finding) for finding in manifest.verify]
-        return _rename_prebuilt_backend(replace(manifest, expectations=expectations, prefix=prefix, verify=verify))
 
     def write(self, folder: Path) -> None:
-        """It stays private until the build is published, since a profile may hold secrets that no pattern knows."""
+        """Write the manifest into a build's folder.
+
+        The file stays private until the build is published, since a profile may hold secrets that no pattern knows.
+        """
         files.write_record(folder / MANIFEST, self, files.PRIVATE, keep_mode=True)
 
     @property
@@ -117,46 +116,23 @@ class Manifest:
 
     @property
     def awaits_gpu(self) -> bool:
-        """Whether it is a GPU build that has never run on a GPU."""
-        has_run = any(finding.name in _ON_A_GPU and finding.level == OK for finding in self.verify)
+        """Tell whether this is a GPU build that has never run on a GPU."""
+        has_run = any(finding.name in _GPU_CHECKS and finding.level == OK for finding in self.verify)
         return not has_run and any(finding.awaits_gpu for finding in self.verify)
 
     def after_passing(self, findings: Sequence[Finding]) -> Manifest:
-        """A node without a GPU does not undo what one with a GPU has shown."""
+        """Return the manifest with the findings of a verify that has passed."""
         earlier = {finding.name: finding for finding in self.verify}
-        merged = [earlier.get(each.name, each) if each.awaits_gpu else each for each in findings]
+        merged = []
+        for finding in findings:
+            if finding.awaits_gpu and finding.name in earlier:
+                # A node without a GPU does not undo what a node with a GPU has shown.
+                merged.append(earlier[finding.name])
+            else:
+                merged.append(finding)
         return replace(self, verify=merged, verified=now(), failure="")
 
     def after_failing(self, fault: Finding) -> Manifest:
+        """Return the manifest with a note of where, when and why verify has failed."""
         where = f"on {socket.gethostname()} at {now()}"
         return replace(self, failure=redact(f"it failed verify {where}: {fault.name}: {fault.summary}"))
-
-
-def _mark_missing_gpu(finding: Finding) -> Finding:
-    """Migrate a finding that says only in its first words that it waits for a GPU."""
-    if finding.summary.startswith("no GPU in sight"):
-        return replace(finding, awaits_gpu=True)
-    return finding
-
-
-def _rename_prebuilt_backend(manifest: Manifest) -> Manifest:
-    """Migrate the manifest of a prebuilt torch that lists its MPI backend under the name torch."""
-    if not manifest.official or "torch" not in manifest.packages:
-        return manifest
-    packages = dict(manifest.packages)
-    backend = replace(packages.pop("torch"), kind="backend")
-    torch = {key: value for key, value in manifest.profile.get("torch", {}).items() if key != "mpi_source"}
-    profile = {**manifest.profile, "torch": torch}
-    return replace(manifest, packages={BACKEND_PACKAGE: backend, **packages}, profile=profile)
-
-
-def _implied_expectations(manifest: Manifest) -> Expectations:
-    torch, mpi = manifest.packages["torch"], manifest.profile.get("mpi", {})
-    return Expectations(
-        version=torch.version,
-        torchvision="torchvision" in manifest.packages,
-        gpu=next((kind for kind in ("cuda", "rocm") if is_on(torch.variables.get(f"USE_{kind.upper()}"))), ""),
-        nccl=is_on(torch.variables.get("USE_NCCL")),
-        gpu_aware=mpi.get("gpu_aware", False),
-        launcher=mpi.get("launcher", "mpirun"),
-    )

@@ -36,12 +36,15 @@ class Request:
 
     @property
     def caller(self) -> dict[str, str]:
+        """Return the user's environment variables. In a job, the profile's variables have the submitter's values."""
         return {**os.environ, **self.frozen}
 
     @property
     def identity(self) -> str:
-        """Equal for the same command, whether it is typed again or runs from a wrapper script."""
-        return fingerprint(self.profile.tree, self.until, *(["keep current"] if self.keep_current else []))
+        """Return a hash that is equal for the same command, whether it is typed again or runs from a wrapper script."""
+        if self.keep_current:
+            return fingerprint(self.profile.tree, self.until, "keep current")
+        return fingerprint(self.profile.tree, self.until)
 
     @property
     def offline_advice(self) -> str:

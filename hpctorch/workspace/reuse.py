@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from hpctorch import data
@@ -28,20 +28,27 @@ from hpctorch.workspace.store import Damaged, Entry, Store, StoredWheel
 from hpctorch.workspace.wheel_folder import lacks_of, wheel_of
 
 
-def own_store(environ: Mapping[str, str]) -> Path:
+def locate_user_store(environ: Mapping[str, str]) -> Path:
     return xdg_folder(environ, "XDG_CACHE_HOME", ".cache") / "store"
 
 
 def stores_of(site: Site, environ: Mapping[str, str]) -> list[Store]:
-    """The last one is written to. The user's own stands behind a site's that they can only read."""
+    """Return a site's stores in search order. New wheels go into the last.
+
+    The user's store follows a site's store that the user can only read.
+    """
     if site.paths.store is False or site.torch.editable:
         return []
-    named = [Store(Path(site.paths.store))] if isinstance(site.paths.store, str) else []
-    return named if named and named[0].is_writable else [*named, Store(own_store(environ))]
+    if not isinstance(site.paths.store, str):
+        return [Store(locate_user_store(environ))]
+    site_store = Store(Path(site.paths.store))
+    if site_store.is_writable:
+        return [site_store]
+    return [site_store, Store(locate_user_store(environ))]
 
 
 def earlier_wheel(workspace: Workspace, package: PackagePlan) -> tuple[Path, BuiltPackage] | None:
-    """A verified build's copy of this very wheel."""
+    """Find an undamaged copy of the planned wheel in a verified build of the workspace."""
     for build_id in workspace.verified():
         built = workspace.manifest(build_id).packages.get(package.name)
         if built and built.fingerprint == package.fingerprint:
@@ -57,28 +64,22 @@ def nearest(
     inputs: KeyInputs,
     inputs_of: Callable[[StoredWheel], KeyInputs] = lambda stored: stored.parts,
 ) -> tuple[Entry, list[str]] | None:
-    """The stored wheel that differs least, and in what."""
-    found = []
-    for entry in (entry for store in stores for entry in store.entries(package)):
-        with contextlib.suppress(Damaged):
-            found.append((entry, identity.differences(inputs, inputs_of(entry.record()))))
-    return min(found, key=lambda each: len("".join(each[1])), default=None)
+    """Find the stored wheel that differs least from `inputs`. Return its entry and the differences."""
+    candidates = []
+    for store in stores:
+        for entry in store.entries(package):
+            with contextlib.suppress(Damaged):
+                differences = identity.differences(inputs, inputs_of(entry.record()))
+                candidates.append((entry, differences))
+    return min(candidates, key=lambda candidate: len("".join(candidate[1])), default=None)
 
 
 def store_wheel(store: Store, host: Host, plan: Plan, package: PackagePlan) -> None:
-    """Once it has been installed and has passed verify."""
+    """Add a wheel to a store, once the wheel has been installed and has passed verify."""
     origins = identity.own_folders(host.site, plan.environment)
-    executor, linked = Executor({**host.shell.env, **host.compile_variables(plan, plan.first)}), set()
-    for binary in wheels.binaries_of(wheel_of(package), plan.site_packages(plan.prefix)):
-        found = loader.resolved(executor, binary)
-        linked |= {Path(found[name]).resolve() for name in elf.needed(binary) if name in found}
-    # By their real names, which hold their versions. A GPU's driver belongs to the node, and is left out.
-    outside = (path for path in linked if not any(path.is_relative_to(Path(own).resolve()) for own in origins.values()))
-    links = sorted(str(path) for path in outside if not path.name.startswith(data.packages().drivers))
-    if earlier := store.entry(package.key):
-        with contextlib.suppress(Damaged):
-            earlier = None if earlier.record().links == links else earlier
-    if earlier:
+    links = _list_outside_libraries(host, plan, package, origins.values())
+    earlier = store.entry(package.key)
+    if earlier and not _has_same_links(earlier, links):
         earlier.remove()
     request = asked(host.profile, package.name, host.caller)
     details = {
@@ -89,33 +90,81 @@ def store_wheel(store: Store, host: Host, plan: Plan, package: PackagePlan) -> N
         "lacks": lacks_of(package),
     }
     store.add(package.key, wheel_of(package), details)
-    if store.root == own_store(host.caller):  # a home has a small quota
+    if store.root == locate_user_store(host.caller):  # a home has a small quota
         list(store.prune(size_limit=data.packages().own_store_gigabytes * 2**30))
 
 
+def _list_outside_libraries(host: Host, plan: Plan, package: PackagePlan, own_folders: Iterable[str]) -> list[str]:
+    """List the libraries outside the builder's folders that an installed wheel is linked against.
+
+    They are listed by their real names, which hold their versions. A GPU's driver belongs to the node, and is left out.
+    """
+    executor = Executor({**host.shell.env, **host.compile_variables(plan, plan.first)})
+    linked = set()
+    for binary in wheels.binaries_of(wheel_of(package), plan.site_packages(plan.prefix)):
+        found = loader.resolved(executor, binary)
+        for name in elf.needed(binary):
+            if name in found:
+                linked.add(Path(found[name]).resolve())
+    real_folders = [Path(folder).resolve() for folder in own_folders]
+    outside = []
+    for library in linked:
+        is_inside = any(library.is_relative_to(folder) for folder in real_folders)
+        if not is_inside and not library.name.startswith(data.packages().drivers):
+            outside.append(str(library))
+    return sorted(outside)
+
+
+def _has_same_links(entry: Entry, links: list[str]) -> bool:
+    """Tell whether a stored wheel was linked against these libraries. Return False for a damaged entry."""
+    try:
+        return entry.record().links == links
+    except Damaged:
+        return False
+
+
 def asked(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
-    """The request for a wheel, as far as it can be told before any download."""
+    """Collect the inputs of a package's wheel, as far as they can be told before any download."""
     site = profile.site(environ)
     plan = dry_plan(site)
+    modules = {}
+    if site.modules:
+        modules = dict.fromkeys(site.modules.load, "")
     groups: dict[str, Mapping[str, object]] = {
-        "modules": dict.fromkeys(site.modules.load if site.modules else (), ""),
+        "modules": modules,
         "conda packages": dict.fromkeys(plan.install.conda, ""),
         identity.NODE: {"": site.container or toolchain.platform_name()},
     }
+    skipped = [site.paths.workspace, site.paths.cache]
     for package in (plan.first, plan.packages[name]):
         whose = "" if package.name == name else "torch's "
-        patches = [Path(expand(patch, environ, strict=False)) for patch in package.patches]
-        groups |= {
-            f"{whose}sources": {"": _source_state(package, environ, [site.paths.workspace, site.paths.cache])},
-            f"{whose}patches": {path.name: path.is_file() and files.digest(path) for path in patches},
-            f"{whose}variables": package.shaping,
-        }
-    recipe = {identity.RECIPE: plan.first.inputs[identity.RECIPE]}
-    return {**identity.digested(groups, {"workspace": str(site.paths.workspace)}), **recipe}
+        groups[f"{whose}sources"] = {"": _describe_sources(package, environ, skipped)}
+        groups[f"{whose}patches"] = _hash_patches(package, environ)
+        groups[f"{whose}variables"] = package.shaping
+    recipe = plan.first.inputs[identity.RECIPE]
+    return {**identity.digested(groups, {"workspace": str(site.paths.workspace)}), identity.RECIPE: recipe}
 
 
-def _source_state(package: PackagePlan, environ: Mapping[str, str], ours: list[Path]) -> object:
-    location = expand(package.source.location, environ, strict=False)
-    if package.source.kind == "folder" and os.path.isdir(location):
-        return folders.folder_state(Git(Executor(environ)), Path(location), ours)
-    return location, package.source.ref or (package.version if package.source.kind == "backend" else "")
+def _hash_patches(package: PackagePlan, environ: Mapping[str, str]) -> dict[str, object]:
+    """Return the digest of each of a package's patches by its file name, or False for a patch that is missing."""
+    digests: dict[str, object] = {}
+    for patch in package.patches:
+        path = Path(expand(patch, environ, strict=False))
+        if path.is_file():
+            digests[path.name] = files.digest(path)
+        else:
+            digests[path.name] = False
+    return digests
+
+
+def _describe_sources(package: PackagePlan, environ: Mapping[str, str], skipped: list[Path]) -> object:
+    """Return a value that identifies a package's sources without fetching them."""
+    source = package.source
+    location = expand(source.location, environ, strict=False)
+    if source.kind == "folder" and os.path.isdir(location):
+        return folders.folder_state(Git(Executor(environ)), Path(location), skipped)
+    if source.ref:
+        return location, source.ref
+    if source.kind == "backend":
+        return location, package.version
+    return location, ""

@@ -40,7 +40,7 @@ class Display(Protocol):
 
 @dataclass(frozen=True)
 class Result:
-    """Of the steps on one host."""
+    """The result of the steps on one host."""
 
     message: str = ""
     needs_job: bool = False  # the login node has done its part
@@ -48,6 +48,8 @@ class Result:
 
 @dataclass
 class Outcome:
+    """The stored state of a run, which other commands read while it goes on and afterwards."""
+
     status: str = RUNNING
     message: str = ""
     exit_code: int = 0
@@ -58,6 +60,8 @@ class Outcome:
 
 
 class RunRecord:
+    """The files of one run, and the way by which its steps report to the user."""
+
     def __init__(self, layout: Layout, name: str = "", display: Display | None = None) -> None:
         self.name = name or f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.display = display
@@ -65,35 +69,40 @@ class RunRecord:
         self.record = self.folder / "outcome.json"
         self.frozen = self.folder / "request.json"
         self.script = self.folder / "job.sbatch"
-        self._job = self.folder / "job"  # apart, as the job may write its outcome before sbatch returns
+        # The job's id has a separate file, as the job may write its outcome before sbatch returns.
+        self._job_file = self.folder / "job"
         self.log = Log(layout.logs / f"{self.name}.log")
         self.slurm_log = layout.logs / f"{self.name}.slurm.out"
-        self._saved = 0.0
+        self._saved_at = 0.0
         self._pace = Pace()
         self.has_compiled = False  # the prefill has compiled a file that ccache lacked
         self.read()
 
     @classmethod
     def latest(cls, layout: Layout) -> RunRecord | None:
-        """None also for anyone but its owner."""
+        """Return the workspace's latest run. Return None if there is none, or if it is another user's."""
         records = sorted(layout.runs.glob("*/outcome.json"), key=os.path.getmtime)
-        return cls(layout, records[-1].parent.name) if records and os.access(records[-1], os.R_OK) else None
+        if not records or not os.access(records[-1], os.R_OK):
+            return None
+        return cls(layout, records[-1].parent.name)
 
     def read(self) -> None:
         self.outcome = files.read_record(self.record, Outcome)
 
     def save(self) -> None:
-        self._saved = time.monotonic()
+        self._saved_at = time.monotonic()
         files.write_record(self.record, self.outcome, files.PRIVATE)
 
     @property
     def job(self) -> str:
-        return files.text_of(self._job)
+        """Return the id of the run's Slurm job, or an empty string if it has none."""
+        return files.text_of(self._job_file)
 
     def record_job(self, job: str) -> None:
-        files.write_text(self._job, job)
+        files.write_text(self._job_file, job)
 
     def say(self, text: str) -> None:
+        """Send a line, without its secrets, to the display, the log and the stored outcome."""
         text = redact(text)
         if self.display:
             self.display.say(text)
@@ -102,17 +111,22 @@ class RunRecord:
         self.save()
 
     def show(self, step: str, done: int = 0, total: int = 0, share: float = 0) -> None:
-        """`share` is that of the work, where files differ much."""
+        """Report a step's progress. `share` is the part of the work that is done, for files that differ much."""
         now = time.monotonic()
-        left = self._pace.seconds_left(now, done, share or (done / total if total else 0))
-        self.outcome.progress = Progress(step, done, total, left)
+        if not share and total:
+            share = done / total
+        seconds_left = self._pace.seconds_left(now, done, share)
+        self.outcome.progress = Progress(step, done, total, seconds_left)
         if self.display:
             self.display.show(self.outcome.progress)
-        if not total or now - self._saved > SAVE_SECONDS:
+        if not total or now - self._saved_at > SAVE_SECONDS:
             self.save()
 
     def end(self, status: str, message: str, exit_code: int) -> None:
-        self.outcome.status, self.outcome.message, self.outcome.exit_code = status, redact(message), exit_code
+        """Record how the run has ended."""
+        self.outcome.status = status
+        self.outcome.message = redact(message)
+        self.outcome.exit_code = exit_code
         self.outcome.progress = None
         self.save()
         self.log.write(f"{message}\n")

@@ -8,14 +8,13 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.data.rows import Recall
 from hpctorch.diagnose.doctor.survey import Survey
-from hpctorch.envs import guard, prefixes
+from hpctorch.envs import guard
 from hpctorch.errors import BuildError
 from hpctorch.finding import FAULT, UNCHECKED, WARNING, Finding
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.versions import within
 from hpctorch.probes.verify import CHECKS
-from hpctorch.system.files import text_of
-from hpctorch.workspace import integrity
+from hpctorch.workspace import integrity, migrations
 from hpctorch.workspace.integrity import SEAL
 from hpctorch.workspace.manifest import MANIFEST, Manifest
 
@@ -24,23 +23,26 @@ NO_GPU_YET = "has not run on a GPU"
 
 
 def concerns(folder: Path, manifest: Manifest) -> list[Finding]:
-    """Only a fault keeps `build` from having nothing to do."""
-    again = verify_command(folder)
-    found = []
-    if problem := damage(folder, manifest):
+    """List the faults and warnings about a build. Only a fault keeps `build` from having nothing to do."""
+    verify_again = verify_command(folder)
+    findings = []
+    problem = damage(folder, manifest)
+    if problem:
         fix = "run its `hpctorch build` command again, which repairs it from its wheels"
-        found.append(Finding(DAMAGED, FAULT, problem, fix=fix))
+        findings.append(Finding(DAMAGED, FAULT, problem, fix=fix))
     if manifest.failure:
-        found.append(Finding("failed", FAULT, manifest.failure, fix=f"if the cause was on that node, run: {again}"))
-    found += recalls(manifest)
-    found += (each for each in manifest.verify if each.level == WARNING and each.name in CHECKS)
+        fix = f"if the cause was on that node, run: {verify_again}"
+        findings.append(Finding("failed", FAULT, manifest.failure, fix=fix))
+    findings += recalls(manifest)
+    findings += [finding for finding in manifest.verify if finding.level == WARNING and finding.name in CHECKS]
     if manifest.awaits_gpu:
-        found.append(Finding("untested", WARNING, f"it {NO_GPU_YET}", fix=f"run this on a node with a GPU: {again}"))
-    return found
+        fix = f"run this on a node with a GPU: {verify_again}"
+        findings.append(Finding("untested", WARNING, f"it {NO_GPU_YET}", fix=fix))
+    return findings
 
 
 def of_folder(folder: Path) -> list[Finding]:
-    """The concerns about a build whose manifest may be unreadable."""
+    """List the faults and warnings about the build in a folder, whose manifest may be gone or unreadable."""
     if not os.path.lexists(folder / MANIFEST) and os.access(folder, os.X_OK):
         return [Finding(DAMAGED, FAULT, f"its {MANIFEST} is gone", fix="run its `hpctorch build` command again")]
     try:
@@ -50,28 +52,33 @@ def of_folder(folder: Path) -> list[Finding]:
 
 
 def of_python(survey: Survey, active_build: str) -> list[Finding]:
-    """For `doctor`: the concerns about the build that this Python belongs to, directly or through a venv."""
+    """List the faults and warnings about the build that `doctor`'s Python belongs to, directly or through a venv."""
     python = Path(survey.facts["python"]).resolve()
-    for folder in (python.parent.parent.parent, *map(Path, filter(None, [active_build]))):
+    candidates = [python.parent.parent.parent]  # a build's Python is env/bin/python
+    if active_build:
+        candidates.append(Path(active_build))
+    for folder in candidates:
         try:
             manifest = Manifest.read(folder / MANIFEST)
         except (BuildError, OSError):
             continue
         prefix = Path(manifest.prefix).resolve()
         if python.is_relative_to(prefix) or not prefix.exists():
-            found = concerns(folder, manifest)
+            findings = concerns(folder, manifest)
             if survey.torch and not Path(survey.torch["path"]).resolve().is_relative_to(prefix):
                 summary = f"another torch is imported in place of build {manifest.id}'s"
-                found.append(Finding("torch", FAULT, summary, survey.torch["path"], "uninstall that copy"))
-            return found
+                findings.append(Finding("torch", FAULT, summary, survey.torch["path"], "uninstall that copy"))
+            return findings
     return []
 
 
 def verify_command(folder: Path) -> str:
+    """Return the command line that verifies the build in a folder."""
     return f"hpctorch verify --workspace {folder.parent.parent} --build {folder.name}"
 
 
 def why_not_published(folder: Path) -> str:
+    """Explain that a GPU build must run on a GPU before it can be published."""
     return (
         f"build {folder.name} {NO_GPU_YET}, and cannot be published until it has.\n"
         f"On a node with a GPU, run: {verify_command(folder)}\nThen run this command again."
@@ -79,51 +86,64 @@ def why_not_published(folder: Path) -> str:
 
 
 def damage(folder: Path, manifest: Manifest) -> str:
+    """Say what is wrong with a build's files. Return an empty string if they are as they were installed."""
     prefix = Path(manifest.prefix)
     made_in = Layout.around(prefix.parent).root
-    if prefix.parent.name == folder.name and not (made_in.exists() and made_in.samefile(Layout.around(folder).root)):
+    if prefix.parent.name == folder.name and not _is_in_workspace(folder, made_in):
         return f"its workspace was moved from {made_in}, and a build works only where it was made; move it back"
     if not (prefix / "bin/python").exists():
         return f"its environment {prefix} is gone"
-    if lost := [name for name in _scripts(manifest) if not (folder / name).exists()]:
-        return f"its {lost[0]} is gone"
-    if manifest.generation == 1:  # it has no seal
-        return "" if _has_its_torch(prefix, manifest) else "its torch has been removed or replaced"
-    required = [*manifest.protected, guard.PACKAGE] if manifest.environment_request else []
-    found = integrity.find_damage(prefix, folder / SEAL, required)
-    return str(found) if found else ""
+    if not (folder / "activate.sh").exists():
+        return "its activate.sh is gone"
+    if migrations.predates_seals(manifest):
+        return migrations.describe_damage_without_seal(manifest)
+    for name in _list_required_files(manifest):
+        if not (folder / name).exists():
+            return f"its {name} is gone"
+    required_packages = []
+    if migrations.has_complete_seal(manifest):
+        required_packages = [*manifest.protected, guard.PACKAGE]
+    found = integrity.find_damage(prefix, folder / SEAL, required_packages)
+    if found:
+        return str(found)
+    return ""
 
 
-def _scripts(manifest: Manifest) -> Iterator[str]:
-    yield "activate.sh"
-    if manifest.generation > 1:
-        yield SEAL
-        # A published build runs no setup, and its manifest has none.
-        yield from (name for key, name in (("setup", "setup.bash"), ("container", "run")) if manifest.profile.get(key))
+def _is_in_workspace(build: Path, root: Path) -> bool:
+    return root.exists() and root.samefile(Layout.around(build).root)
 
 
-def _has_its_torch(prefix: Path, manifest: Manifest) -> bool:
-    """pip notes which file it installed, unless that came from an index."""
-    origins = (text_of(info / "direct_url.json") for info in prefixes.distributions(prefix))
-    return any(f"torch-{manifest.packages['torch'].fingerprint}/" in origin for origin in origins)
+def _list_required_files(manifest: Manifest) -> list[str]:
+    """List the files that a build's folder must have besides activate.sh."""
+    names = [SEAL]
+    # A published build runs no setup, and its manifest has none.
+    if manifest.profile.get("setup"):
+        names.append("setup.bash")
+    if manifest.profile.get("container"):
+        names.append("run")
+    return names
 
 
 def recalls(manifest: Manifest) -> Iterator[Finding]:
-    for row in data.recalls().faults:
-        if _applies(row, manifest):
-            summary = f"it should be rebuilt, because {row.reason}"
+    """Yield a warning for each fault in data/recalls.yaml that a build has."""
+    for recall in data.recalls().faults:
+        if _is_recalled(manifest, recall):
+            summary = f"it should be rebuilt, because {recall.reason}"
             yield Finding("outdated", WARNING, summary, fix="run its `hpctorch build` command again")
 
 
-def _applies(row: Recall, manifest: Manifest) -> bool:
-    """Tell whether a build meets all the conditions of a row."""
-    if row.fixed_in is not None and manifest.generation >= row.fixed_in:
+def _is_recalled(manifest: Manifest, recall: Recall) -> bool:
+    """Tell whether a build meets all the conditions of a recall."""
+    if recall.fixed_in is not None and manifest.generation >= recall.fixed_in:
         return False
-    variables = next(iter(manifest.packages.values())).variables
-    return (
-        within(manifest.expectations.version, row.torch)
-        and row.names_backend in (None, bool(manifest.mpi_backend))
-        and (not row.environment or any(re.fullmatch(row.environment, name) for name in manifest.environment))
-        and row.recorded in (None, bool(variables))
-        and all(re.fullmatch(pattern, variables.get(name, "")) for name, pattern in row.variables.items())
-    )
+    first_package = next(iter(manifest.packages.values()))
+    variables = first_package.variables
+    if not within(manifest.expectations.version, recall.torch):
+        return False
+    if recall.names_backend is not None and recall.names_backend != bool(manifest.mpi_backend):
+        return False
+    if recall.environment and not any(re.fullmatch(recall.environment, name) for name in manifest.environment):
+        return False
+    if recall.recorded is not None and recall.recorded != bool(variables):
+        return False
+    return all(re.fullmatch(pattern, variables.get(name, "")) for name, pattern in recall.variables.items())

@@ -16,6 +16,7 @@ from hpctorch.plan.facts import Checkout, Environment
 from hpctorch.plan.layout import Layout
 from hpctorch.system import files
 from hpctorch.text import suggest
+from hpctorch.workspace import migrations
 from hpctorch.workspace.lock import Lock
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 
@@ -50,6 +51,8 @@ class AotritonResult:
 
 @dataclass
 class State:
+    """What a workspace remembers between runs."""
+
     site: str = ""
     root: str = ""  # where the workspace was when it was last built in
     store: str = ""  # where its wheels were last stored
@@ -73,8 +76,11 @@ class State:
         return msgspec.convert(self.steps["aotriton"].result, AotritonResult)
 
     def checkout(self, package: str) -> Checkout | None:
+        """Return what the fetch step found out about a package's sources, or None if they were never fetched."""
         step = self.steps.get(f"fetch {package}")
-        return msgspec.convert(step.result, Checkout) if step else None
+        if step is None:
+            return None
+        return msgspec.convert(step.result, Checkout)
 
 
 class Workspace:
@@ -109,12 +115,7 @@ class Workspace:
 
     def refuse_if_moved(self) -> None:
         """Stop in a workspace that was moved or copied, since its environments hold the earlier path."""
-        earlier = self.state.root
-        step = self.state.steps.get("environment")
-        if not earlier and step and self.layout.environment.is_dir():
-            earlier = os.path.dirname(step.result["facts"]["prefix"])
-            is_own_environment = step.result["facts"]["prefix"].endswith("/env")
-            earlier = earlier if is_own_environment else ""
+        earlier = self.state.root or migrations.infer_workspace_root(self.state, self.layout)
         if earlier and not (os.path.exists(earlier) and os.path.samefile(earlier, self.layout.root)):
             raise UsageError(
                 f"{self.layout.root} was moved or copied from {earlier}, and its environments work only there."
@@ -122,9 +123,9 @@ class Workspace:
             )
 
     def create(self) -> None:
-        """Only in a folder of its own, so that everything in it may be replaced."""
+        """Create the workspace's folders. Refuse a folder with other files, so that all in it may be replaced."""
         root = self.layout.root
-        if not self.exists and root.exists() and (not root.is_dir() or set(os.listdir(root)) - {"cache", "state"}):
+        if not self.exists and _is_occupied(root):
             raise UsageError(f"{root} is not empty, and is not a workspace; choose another folder with --workspace")
         for folder in (self.layout.lock, self.layout.runs):
             folder.mkdir(parents=True, exist_ok=True)
@@ -134,24 +135,35 @@ class Workspace:
 
     @contextlib.contextmanager
     def with_its_umask(self) -> Iterator[None]:
-        """Inside this block, a guarded workspace's new files are private, whichever program makes them."""
-        with contextlib.ExitStack() as stack:
-            if self.state.is_guarded:
-                stack.callback(os.umask, os.umask(0o077))
+        """Make a guarded workspace's new files private inside this block, whichever program makes them."""
+        if not self.state.is_guarded:
             yield
+            return
+        earlier_umask = os.umask(0o077)
+        try:
+            yield
+        finally:
+            os.umask(earlier_umask)
 
     @property
     def current(self) -> str:
-        """The id of the build in use, if there is one."""
-        return self.named_current if (self.layout.current / MANIFEST).is_file() else ""
+        """Return the id of the verified build in use, or an empty string if there is none."""
+        if not (self.layout.current / MANIFEST).is_file():
+            return ""
+        return self.named_current
 
     @property
     def named_current(self) -> str:
-        """The id that `current` points to, even while an editable build is between an edit and its next verify."""
-        return self.layout.current.resolve().name if self.layout.current.is_dir() else ""
+        """Return the id that the link `current` points to, or an empty string if it leads nowhere.
+
+        This holds even while an editable build is between an edit and its next verify.
+        """
+        if not self.layout.current.is_dir():
+            return ""
+        return self.layout.current.resolve().name
 
     def verified(self) -> list[str]:
-        """The ids of the builds that passed verify, oldest first."""
+        """List the ids of the builds that passed verify, oldest first."""
         manifests = sorted(self.layout.builds.glob(f"*/{MANIFEST}"), key=os.path.getmtime)
         return [path.parent.name for path in manifests]
 
@@ -161,18 +173,31 @@ class Workspace:
         return [folder.name for folder in folders if not (folder / UNFINISHED).exists()]
 
     def manifest(self, build_id: str) -> Manifest:
+        """Read the manifest of a build."""
         return Manifest.read(self.layout.builds / build_id)
 
 
+def _is_occupied(root: Path) -> bool:
+    """Tell whether a path is a file, or a folder that holds more than `cache` and `state`."""
+    if not root.exists():
+        return False
+    if not root.is_dir():
+        return True
+    return bool(set(os.listdir(root)) - {"cache", "state"})
+
+
 def require_build(build_id: str, known: list[str]) -> None:
+    """Raise UsageError unless a build id is among the known ids."""
     if build_id not in known:
         raise UsageError(f"there is no build '{build_id}'; {suggest(build_id, known)}")
 
 
 def full_id(start: str, known: list[str]) -> str:
-    """The one id that starts so, or whose digest does."""
-    found = [name for name in known if name.startswith(start) or name.rpartition("-")[2].startswith(start)]
-    if len(found) > 1 and start not in found:
-        raise UsageError(f"several builds start with '{start}': {', '.join(found)}")
-    require_build(chosen := found[0] if len(found) == 1 else start, known)
-    return chosen
+    """Expand a prefix of a build id or of its hash. Raise UsageError unless exactly one build matches."""
+    matches = [name for name in known if name.startswith(start) or name.rpartition("-")[2].startswith(start)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches and start not in matches:
+        raise UsageError(f"several builds start with '{start}': {', '.join(matches)}")
+    require_build(start, known)
+    return start

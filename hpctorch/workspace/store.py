@@ -21,7 +21,7 @@ from hpctorch.system import files
 
 RECORD = "entry.json"
 _UNFINISHED = ".part-"
-_ABANDONED_AFTER = 86400
+_ABANDONED_AFTER_SECONDS = 86400
 
 
 class Damaged(BuildError):
@@ -30,9 +30,11 @@ class Damaged(BuildError):
 
 @dataclass(frozen=True)
 class StoredWheel:
+    """The record that lies beside a wheel in a store."""
+
     wheel: str  # the file's name
     sha256: str
-    parts: KeyInputs
+    parts: KeyInputs  # the inputs of its key
     asked: KeyInputs  # what --dry-run can tell of those before any download
     origins: Mapping[str, str]  # the builder's own folders
     links: list[str]  # the libraries outside those that it was linked against
@@ -41,23 +43,27 @@ class StoredWheel:
 
 @dataclass(frozen=True)
 class Entry:
+    """A folder in a store, with one wheel and its record."""
+
     folder: Path
 
     def record(self) -> StoredWheel:
+        """Read the entry's record. Raise Damaged if that fails."""
         try:
             return files.read_record(self.folder / RECORD, StoredWheel)
         except (BuildError, OSError) as error:
             raise Damaged(f"its record is missing or cannot be read: {error}") from None
 
     def copy_wheel(self, folder: Path) -> Path:
-        """The checksum is that of the copy, which nobody else can change."""
+        """Copy the wheel into a folder, and mark the entry as used. Raise Damaged if the wheel cannot be trusted."""
         record = self.record()
         wheel = self.folder / Path(record.wheel).name
         if not os.access(wheel, os.R_OK):
             raise Damaged("its wheel is missing")
-        if any(_is_open(path.stat()) for path in (self.folder, self.folder / RECORD, wheel)):
+        if any(_is_writable_by_others(path.stat()) for path in (self.folder, self.folder / RECORD, wheel)):
             raise Damaged("other users can write to it")
         copy = Path(shutil.copyfile(wheel, folder / wheel.name))
+        # The checksum is taken of the copy, which nobody else can change.
         if files.digest(copy) != record.sha256:
             raise Damaged("its wheel has the wrong checksum")
         with contextlib.suppress(OSError):  # a shared store is read-only
@@ -65,75 +71,109 @@ class Entry:
         return copy
 
     def remove(self) -> None:
-        """A reader finds all of it or none."""
-        away = self.folder.with_name(f"{_UNFINISHED}{uuid.uuid4().hex}")
+        """Delete the entry. It is renamed first, so that a reader finds all of it or none."""
+        renamed = self.folder.with_name(f"{_UNFINISHED}{uuid.uuid4().hex}")
         with contextlib.suppress(FileNotFoundError):
-            files.remove(self.folder.rename(away))
+            files.remove(self.folder.rename(renamed))
 
 
-def _is_open(status: os.stat_result) -> bool:
-    """To anyone but its owner. With an ACL, the group's bits show its mask."""
-    if not status.st_mode & stat.S_IWGRP or status.st_mode & stat.S_IWOTH:
-        return bool(status.st_mode & stat.S_IWOTH)
+def _is_writable_by_others(status: os.stat_result) -> bool:
+    if status.st_mode & stat.S_IWOTH:
+        return True
+    # With an ACL, the group's bits show the ACL's mask.
+    if not status.st_mode & stat.S_IWGRP:
+        return False
     try:
         group = grp.getgrgid(status.st_gid)
+        # A group that has the owner's name and no members is private to the owner.
         return bool(group.gr_mem) or group.gr_name != pwd.getpwuid(status.st_uid).pw_name
     except KeyError:
         return True
 
 
+def _refuse_unsafe_folder(folder: Path, *, is_store: bool) -> None:
+    """Raise UsageError if other users could tamper with a store through its folder, or through a folder above it."""
+    status = folder.stat()
+    parent = folder.parent.stat()
+    is_sticky = status.st_mode & stat.S_ISVTX
+    is_replaceable = status.st_mode & stat.S_IWOTH and not is_sticky
+    # In a folder such as /tmp, anyone could have made this folder first.
+    is_squatted = parent.st_mode & stat.S_IWOTH and status.st_uid not in (os.geteuid(), 0, parent.st_uid)
+    if is_squatted or is_replaceable or (is_store and _is_writable_by_others(status)):
+        if is_store and status.st_uid == os.geteuid() and not is_sticky:
+            remedy = f"run `chmod go-w {folder}`"
+        else:
+            remedy = "choose another folder"
+        raise UsageError(
+            f"paths.store: other users can write to {folder}, so they could put code into your build;"
+            f" {remedy}, or turn the store off: --set paths.store=false"
+        )
+
+
+def _share_like_store(path: Path, store: os.stat_result, *, is_folder: bool) -> None:
+    """Let whoever can read the store read a new file or folder in it."""
+    with contextlib.suppress(PermissionError):
+        os.chown(path, -1, store.st_gid)
+    shared_bits = store.st_mode & 0o005
+    if path.stat().st_gid == store.st_gid:
+        shared_bits |= store.st_mode & 0o050
+    if is_folder:
+        path.chmod(0o700 | shared_bits)
+    else:
+        # Whoever may enter the store may read the file, so each x bit becomes an r bit.
+        read_bits = (shared_bits & 0o011) << 2
+        path.chmod(0o600 | read_bits)
+
+
 class Store:
-    """Whoever can write here can put code into every build that reads from here."""
+    """A folder of wheels. Whoever can write here can put code into every build that reads from here."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        real = root.resolve()
-        if os.path.isfile(real):
+        real_root = root.resolve()
+        if os.path.isfile(real_root):
             raise UsageError(f"paths.store: {root} is a file; name a folder")
-        for folder in filter(os.path.exists, (real, *real.parents)):
-            own, above = folder.stat(), folder.parent.stat()
-            is_replaceable = own.st_mode & stat.S_IWOTH and not own.st_mode & stat.S_ISVTX
-            # In a folder such as /tmp, anyone could have made it first.
-            is_squatted = above.st_mode & stat.S_IWOTH and own.st_uid not in (os.geteuid(), 0, above.st_uid)
-            if is_squatted or is_replaceable or (folder == real and _is_open(own)):
-                is_mine = folder == real and own.st_uid == os.geteuid() and not own.st_mode & stat.S_ISVTX
-                remedy = f"run `chmod go-w {folder}`" if is_mine else "choose another folder"
-                raise UsageError(
-                    f"paths.store: other users can write to {folder}, so they could put code into your build;"
-                    f" {remedy}, or turn the store off: --set paths.store=false"
-                )
+        for folder in (real_root, *real_root.parents):
+            if os.path.exists(folder):
+                _refuse_unsafe_folder(folder, is_store=folder == real_root)
 
     @property
     def is_writable(self) -> bool:
-        return os.access(next(filter(os.path.exists, (self.root, *self.root.parents))), os.W_OK)
+        """Tell whether this user can write to the store, or can create it."""
+        existing = next(folder for folder in (self.root, *self.root.parents) if os.path.exists(folder))
+        return os.access(existing, os.W_OK)
 
     def create(self) -> None:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
 
     def entry(self, name: str) -> Entry | None:
-        return Entry(self.root / name) if os.path.isdir(self.root / name) else None
+        """Return the entry that has this key, if there is one."""
+        if not os.path.isdir(self.root / name):
+            return None
+        return Entry(self.root / name)
 
     def entries(self, package: str = "*") -> list[Entry]:
-        """The most recently used first."""
-        pattern = f"{package}-{'[0-9a-f]' * 16}"
-        found = self.root.glob(pattern) if os.access(self.root, os.R_OK) else ()
-        return [Entry(path) for path in sorted(filter(Path.is_dir, found), key=os.path.getmtime, reverse=True)]
+        """List the entries of a package, or of all packages. The most recently used comes first."""
+        if not os.access(self.root, os.R_OK):
+            return []
+        folders = [path for path in self.root.glob(f"{package}-{'[0-9a-f]' * 16}") if path.is_dir()]
+        folders.sort(key=os.path.getmtime, reverse=True)
+        return [Entry(folder) for folder in folders]
 
     def add(self, name: str, wheel: Path, details: Mapping[str, Any]) -> None:
-        """It can be read by whoever can read the store. Of two builders, the first wins."""
+        """Store a wheel under a key, for whoever can read the store. Of two builders, the first wins."""
         if self.entry(name):
             return
         self.create()
-        status, fresh = self.root.stat(), self.root / f"{_UNFINISHED}{uuid.uuid4().hex}"
+        status = self.root.stat()
+        fresh = self.root / f"{_UNFINISHED}{uuid.uuid4().hex}"
         fresh.mkdir(0o700)
         try:
             copy = Path(shutil.copyfile(wheel, fresh / wheel.name))
             files.write_record(fresh / RECORD, StoredWheel(copy.name, files.digest(wheel), **details))
-            for path in (copy, fresh / RECORD, fresh):
-                with contextlib.suppress(PermissionError):
-                    os.chown(path, -1, status.st_gid)
-                readers = status.st_mode & (0o055 if path.stat().st_gid == status.st_gid else 0o005)
-                path.chmod(0o700 | readers if path is fresh else 0o600 | (readers & 0o011) << 2)
+            _share_like_store(copy, status, is_folder=False)
+            _share_like_store(fresh / RECORD, status, is_folder=False)
+            _share_like_store(fresh, status, is_folder=True)
             try:
                 fresh.rename(self.root / name)
             except OSError:
@@ -143,15 +183,21 @@ class Store:
             files.remove(fresh)
 
     def prune(self, *, unused_for: float = float("inf"), size_limit: float = float("inf")) -> Iterator[int]:
-        """Yields the size of each entry that it removes. Nothing else in the folder is touched."""
-        now, kept = time.time(), 0
+        """Remove the entries that are unused for so many seconds or exceed the limit, and yield the size of each.
+
+        Abandoned halves of entries are removed too. Nothing else in the folder is touched.
+        """
+        now = time.time()
         for leftover in self.root.glob(f"{_UNFINISHED}{'[0-9a-f]' * 32}"):
-            if now - leftover.stat().st_mtime > _ABANDONED_AFTER:
+            if now - leftover.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 files.remove(leftover)
-        for entry in (entry for entry in self.entries() if (entry.folder / RECORD).exists()):
+        kept_size = 0
+        for entry in self.entries():
+            if not (entry.folder / RECORD).exists():
+                continue
             size = sum(path.stat().st_size for path in entry.folder.iterdir())
-            if now - entry.folder.stat().st_mtime >= unused_for or kept + size > size_limit:
+            if now - entry.folder.stat().st_mtime >= unused_for or kept_size + size > size_limit:
                 entry.remove()
                 yield size
             else:
-                kept += size
+                kept_size += size

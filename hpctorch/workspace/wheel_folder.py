@@ -18,21 +18,27 @@ def wheel_of(package: PackagePlan) -> Path:
 
 
 def has_wheel(package: PackagePlan) -> bool:
-    """The folder is named by the fingerprint, so a wheel also serves a return to earlier settings."""
-    return (package.wheel_folder / files.text_of(package.wheel_folder / COMPLETE)).is_file()
+    """Tell whether a package's wheel is complete.
+
+    The folder is named by the fingerprint, so a wheel also serves a return to earlier settings.
+    """
+    wheel_name = files.text_of(package.wheel_folder / COMPLETE)
+    return (package.wheel_folder / wheel_name).is_file()
 
 
 def is_wheel_unchanged(package: PackagePlan) -> bool:
-    """Tell whether the wheel is still the one that was made. A folder of an earlier release has no hash to go by."""
+    """Tell whether the wheel is still as it was made. Return True if its folder records no hash."""
     recorded = package.wheel_folder / SHA256
     return not recorded.exists() or files.text_of(recorded) == files.digest(wheel_of(package))
 
 
 def lacks_of(package: PackagePlan) -> list[str]:
+    """List the features that the official wheel has and this package's wheel does not."""
     return files.text_of(package.wheel_folder / LACKS).splitlines()
 
 
 def mark_complete(package: PackagePlan, lacks: Sequence[str] = ()) -> None:
+    """Record what a finished wheel lacks and what its hash is, and mark its folder as complete."""
     files.write_text(package.wheel_folder / LACKS, "\n".join(lacks))
     files.write_text(package.wheel_folder / SHA256, files.digest(wheel_of(package)))
     files.write_text(package.wheel_folder / COMPLETE, wheel_of(package).name)
