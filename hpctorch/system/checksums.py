@@ -13,9 +13,9 @@ from pathlib import Path
 
 from hpctorch.system import files
 
-# A symlink has no hash of its own. hpctorch repoints some links, so for a link it only counts that it is there.
+# Stands in for a symlink's hash. hpctorch repoints some links, so a link only has to exist.
 LINK = "link"
-BATCH = 200
+FILES_PER_BATCH = 200
 
 
 def hash_file(path: str) -> tuple[int, str] | None:
@@ -35,7 +35,7 @@ def hash_file(path: str) -> tuple[int, str] | None:
 def hash_files(root: Path, names: Iterable[str]) -> dict[str, tuple[int, str]]:
     """Hash those of the named files that exist, on several threads."""
     pending = list(names)
-    batches = [pending[start : start + BATCH] for start in range(0, len(pending), BATCH)]
+    batches = [pending[start : start + FILES_PER_BATCH] for start in range(0, len(pending), FILES_PER_BATCH)]
 
     def hash_batch(batch: list[str]) -> list[tuple[int, str] | None]:
         return [hash_file(f"{root}/{name}") for name in batch]
@@ -50,18 +50,19 @@ def hash_files(root: Path, names: Iterable[str]) -> dict[str, tuple[int, str]]:
 
 
 def parse_record(text: str) -> dict[str, str]:
-    """Read a RECORD file into each path's SHA-256. That is empty where the file gives none."""
+    """Parse a RECORD file into each path's SHA-256. The hash is empty where the file gives none."""
     hashes = {}
     for row in csv.reader(text.splitlines()):
         if len(row) != 3:
             continue
-        algorithm, _, encoded = row[1].partition("=")
-        hashes[row[0]] = ""
+        path, hash_field, _size = row
+        algorithm, _, encoded = hash_field.partition("=")
+        hashes[path] = ""
         # Some tools write the hash in hexadecimal, against the standard.
         if algorithm == "sha256" and len(encoded) == 64:
-            hashes[row[0]] = encoded
+            hashes[path] = encoded
         elif algorithm == "sha256" and len(encoded.rstrip("=")) == 43:
-            hashes[row[0]] = base64.urlsafe_b64decode(f"{encoded}==").hex()
+            hashes[path] = base64.urlsafe_b64decode(f"{encoded}==").hex()
     return hashes
 
 
@@ -78,6 +79,10 @@ def list_mismatches(root: Path, hashes: dict[str, str]) -> list[str]:
     found = hash_files(root, hashes)
     mismatches = []
     for name, sha256 in hashes.items():
-        if name not in found or (sha256 and found[name][1] not in (sha256, LINK)):
+        if name not in found:
+            mismatches.append(name)
+            continue
+        _ctime, actual = found[name]
+        if sha256 and actual not in (sha256, LINK):
             mismatches.append(name)
     return mismatches

@@ -1,4 +1,4 @@
-"""What ELF files say about themselves."""
+"""Reads the libraries, search paths and symbol versions that ELF files name."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def is_elf(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(path: Path | str) -> Iterator[Any]:
+def _open_elf(path: Path | str) -> Iterator[Any]:
     from elftools.elf.elffile import ELFFile  # slow to load
 
     with open(path, "rb") as file:
@@ -26,40 +26,64 @@ def _opened(path: Path | str) -> Iterator[Any]:
 
 
 def defined_versions(path: Path | str) -> set[str]:
-    """Symbol versions, such as GLIBCXX_3.4.30."""
-    with _opened(path) as elf:
-        sections = elf.iter_sections("SHT_GNU_verdef")
-        return {next(names).name for section in sections for _, names in section.iter_versions()}
-
-
-def newest(versions: Iterable[str], family: str) -> tuple[int, ...]:
-    numbers = [name.removeprefix(f"{family}_").split(".") for name in versions]
-    return max((tuple(map(int, parts)) for parts in numbers if all(map(str.isdigit, parts))), default=())
-
-
-def search_path(path: Path) -> list[str] | None:
-    """Its RUNPATH or RPATH; None if it loads no libraries."""
-    with _opened(path) as elf:
-        tags = [tag for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags()]
-    if not any(tag.entry.d_tag == "DT_NEEDED" for tag in tags):
-        return None
-    joined = ":".join(getattr(tag, "runpath", "") or getattr(tag, "rpath", "") for tag in tags)
-    return [entry for entry in joined.split(":") if entry]
-
-
-def is_misaligned(path: Path) -> bool:
-    """glibc 2.34 and older refuse such a file, and newer ones hide the fault."""
-    with _opened(path) as elf:
-        segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
-    return any(each.p_align > 1 and (each.p_vaddr - each.p_offset) % each.p_align for each in segments)
-
-
-def needed(path: Path) -> list[str]:
-    with _opened(path) as elf:
-        return [tag.needed for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags("DT_NEEDED")]
+    """Read the symbol versions that a library defines, such as GLIBCXX_3.4.30."""
+    versions = set()
+    with _open_elf(path) as elf:
+        for section in elf.iter_sections("SHT_GNU_verdef"):
+            for _, names in section.iter_versions():
+                versions.add(next(names).name)
+    return versions
 
 
 def needed_versions(path: Path) -> set[str]:
-    with _opened(path) as elf:
-        sections = elf.iter_sections("SHT_GNU_verneed")
-        return {entry.name for section in sections for _, entries in section.iter_versions() for entry in entries}
+    """Read the symbol versions that a binary requires of its libraries."""
+    versions: set[str] = set()
+    with _open_elf(path) as elf:
+        for section in elf.iter_sections("SHT_GNU_verneed"):
+            for _, entries in section.iter_versions():
+                versions.update(entry.name for entry in entries)
+    return versions
+
+
+def newest(versions: Iterable[str], family: str) -> tuple[int, ...]:
+    """Find the highest symbol version of a family such as GLIBC, as numbers. Return () if the family has none."""
+    numbers = []
+    for version in versions:
+        parts = version.removeprefix(f"{family}_").split(".")
+        if all(part.isdigit() for part in parts):
+            numbers.append(tuple(int(part) for part in parts))
+    return max(numbers, default=())
+
+
+def needed(path: Path) -> list[str]:
+    """Read the names of the libraries that a binary loads."""
+    libraries = []
+    with _open_elf(path) as elf:
+        for section in elf.iter_sections("SHT_DYNAMIC"):
+            libraries += [tag.needed for tag in section.iter_tags("DT_NEEDED")]
+    return libraries
+
+
+def search_path(path: Path) -> list[str] | None:
+    """Read the entries of a binary's RUNPATH or RPATH. Return None if the binary loads no libraries."""
+    tags = []
+    with _open_elf(path) as elf:
+        for section in elf.iter_sections("SHT_DYNAMIC"):
+            tags += list(section.iter_tags())
+    if not any(tag.entry.d_tag == "DT_NEEDED" for tag in tags):
+        return None
+    entries = []
+    for tag in tags:
+        rpath = getattr(tag, "runpath", "") or getattr(tag, "rpath", "")
+        entries += [entry for entry in rpath.split(":") if entry]
+    return entries
+
+
+def is_misaligned(path: Path) -> bool:
+    """Tell whether a loadable segment's address and file offset disagree with its alignment.
+
+    glibc 2.34 and older refuse such a file, and newer versions hide the fault.
+    """
+    with _open_elf(path) as elf:
+        headers = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+    return any(header.p_align > 1 and (header.p_vaddr - header.p_offset) % header.p_align for header in headers)

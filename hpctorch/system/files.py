@@ -27,31 +27,35 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to create, which then takes the place of `path`. Other hard links to it keep the old content."""
+    """Yield a temporary path for the caller to create, and then move that file to `path` atomically.
+
+    Other hard links to the old file keep the old content.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    fresh = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        yield fresh
-        os.replace(fresh, path)
+        yield temporary
+        os.replace(temporary, path)
     finally:
-        fresh.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def opener(mode: int) -> Callable[[str, int], int]:
+    """Make an `opener` for open() that gives a new file these permissions."""
     return lambda name, flags: os.open(name, flags, mode)
 
 
 def write_text(path: Path, text: str, mode: int = 0o666, *, keep_mode: bool = False) -> None:
-    """With `keep_mode`, a file that is already there keeps its permissions, whatever the umask."""
-    with replacing(path) as fresh, open(fresh, "wb", opener=opener(mode)) as file:
+    """Write a file atomically. With `keep_mode`, an existing file keeps its permissions, whatever the umask."""
+    with replacing(path) as temporary, open(temporary, "wb", opener=opener(mode)) as file:
         file.write(os.fsencode(text))
         if keep_mode and path.exists():
-            shutil.copymode(path, fresh)
+            shutil.copymode(path, temporary)
 
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """For reading, changing and writing a small record. Where no lock can be had, the work goes on without one."""
+    """Lock a small record while the caller reads, changes and writes it. If no lock can be had, go on without."""
     import filelock  # slow to load
 
     with contextlib.ExitStack() as stack:
@@ -61,26 +65,29 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def replace_symlink(link: Path, target: Path | str) -> None:
-    with replacing(link) as fresh:
-        fresh.symlink_to(target)
+    with replacing(link) as temporary:
+        temporary.symlink_to(target)
 
 
 def write_record(
     path: Path, record: object, mode: int = 0o666, *, keep_mode: bool = False, is_large: bool = False
 ) -> None:
-    """A large one is not indented, which would take several times as long."""
+    """Write a dataclass or a dict as JSON. A large record is not indented, which would take several times as long."""
     content = vars(record) if is_dataclass(record) else record
     assert isinstance(content, dict)
-    text = json.dumps({"format": FORMAT, **content}, indent=None if is_large else 1, default=_plain)
+    indent = None if is_large else 1
+    text = json.dumps({"format": FORMAT, **content}, indent=indent, default=_convert_for_json)
     write_text(path, text + "\n", mode, keep_mode=keep_mode)
 
 
-def _plain(value: object) -> object:
-    return vars(value) if is_dataclass(value) else str(value)
+def _convert_for_json(value: object) -> object:
+    if is_dataclass(value):
+        return vars(value)
+    return str(value)
 
 
 def read_record(path: Path, kind: type[T]) -> T:
-    """A missing file counts as an empty record."""
+    """Read a JSON record into the type `kind`. A missing file counts as an empty record."""
     try:
         text = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -95,15 +102,20 @@ def read_record(path: Path, kind: type[T]) -> T:
 
 
 def text_of(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    """Read a text file, replacing bytes that are not UTF-8. Return "" if there is no such file."""
+    if not path.is_file():
+        return ""
+    return path.read_text("utf-8-sig", errors="replace")
 
 
 def make_private(path: Path) -> None:
+    """Take away all permissions of the group and of others. A symlink is left alone."""
     if not path.is_symlink():
         path.chmod(path.stat().st_mode & 0o7700)
 
 
 def remove(path: Path) -> None:
+    """Delete a file, a symlink or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -111,22 +123,28 @@ def remove(path: Path) -> None:
 
 
 def empty_folder(path: Path) -> Path:
+    """Create an empty folder in place of whatever is at `path`, and return `path`."""
     remove(path)
     path.mkdir(parents=True)
     return path
 
 
 def cannot_grow(folder: Path) -> str:
-    """The system's words if the disk or the quota is full. The trial is as large as a file that a failure may free."""
+    """Return the system's error message if the folder's disk or quota is full, and "" otherwise.
+
+    The trial file is as large as a file that a failed command may have freed.
+    """
     try:
         with tempfile.TemporaryFile(dir=folder) as trial:
             os.posix_fallocate(trial.fileno(), 0, 16 << 20)
     except OSError as error:
-        return os.strerror(error.errno) if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return os.strerror(error.errno)
     return ""
 
 
 def digest(path: Path | str) -> str:
+    """Compute a file's SHA-256, in hexadecimal."""
     checksum = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(1 << 20):
@@ -135,11 +153,16 @@ def digest(path: Path | str) -> str:
 
 
 def walk(root: Path | str, skip: Collection[str] = (), prefix: str = "") -> Iterator[str]:
-    """Every file, link and folder, relative to `root`, with a folder ahead of its content. `skip` holds such names."""
+    """Yield the path of every file, symlink and folder, relative to `root`. A folder comes ahead of its content.
+
+    `skip` holds relative paths to leave out, together with their content.
+    """
     with os.scandir(os.path.join(root, prefix)) as scan:
         entries = sorted((prefix + entry.name, entry.is_dir(follow_symlinks=False)) for entry in scan)
     for name, is_folder in entries:
-        if name not in skip:
-            yield name
-            if is_folder and os.path.isdir(os.path.join(root, name)):
-                yield from walk(root, skip, f"{name}/")
+        if name in skip:
+            continue
+        yield name
+        # The caller may have removed the folder in the meantime.
+        if is_folder and os.path.isdir(os.path.join(root, name)):
+            yield from walk(root, skip, f"{name}/")

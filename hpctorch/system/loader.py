@@ -9,15 +9,26 @@ from hpctorch.system.executor import Executor
 
 
 def resolved(executor: Executor, binary: Path) -> dict[str, str]:
-    """The file that each library name leads to in this executor's environment."""
-    return dict(re.findall(r"^\s*(\S+) => (/.*) \(0x", executor.capture("ldd", binary).out, re.MULTILINE))
+    """Map the name of each library that a binary loads to the file that ldd finds in the executor's environment."""
+    listing = executor.capture("ldd", binary).out
+    return dict(re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE))
 
 
 def edit_rpath(
     executor: Executor, patchelf: Path, binary: Path, edit: Callable[[list[str]], Iterable[str]], *options: str
 ) -> list[str]:
-    """`edit` turns the RPATH's or RUNPATH's entries into the new ones. Returns the old ones."""
-    old = elf.search_path(binary)
-    if old is not None and ((new := list(dict.fromkeys(edit(old)))) != old or options):
-        executor.run([patchelf, *options, *(["--set-rpath", ":".join(new)] if new else ["--remove-rpath"]), binary])
-    return old or []
+    """Replace the entries of a binary's RPATH or RUNPATH with what `edit` makes of them. Return the old entries.
+
+    With `options`, patchelf runs even if the entries stay the same. A binary that loads no libraries is left alone.
+    """
+    old_entries = elf.search_path(binary)
+    if old_entries is None:
+        return []
+    new_entries = list(dict.fromkeys(edit(old_entries)))
+    if new_entries == old_entries and not options:
+        return old_entries
+    if new_entries:
+        executor.run([patchelf, *options, "--set-rpath", ":".join(new_entries), binary])
+    else:
+        executor.run([patchelf, *options, "--remove-rpath", binary])
+    return old_entries

@@ -1,4 +1,4 @@
-"""Telling quickly whether many files are still what they were."""
+"""Tells quickly whether many files are unchanged."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-# Size, time and checksum. The checksum is there to catch accidents, and is read only when the time has changed.
+# A file's size, mtime and checksum. The checksum only catches accidents, and is computed only if the mtime has changed.
 Stamp = Sequence[int]
 
 
-def _checksum(path: str, status: os.stat_result) -> int:
+def _compute_checksum(path: str, status: os.stat_result) -> int:
     if stat.S_ISLNK(status.st_mode):
         return zlib.crc32(os.readlink(os.fsencode(path)))
     checksum = 0
@@ -23,17 +23,20 @@ def _checksum(path: str, status: os.stat_result) -> int:
 
 
 def take(root: Path, name: str, earlier: Stamp = ()) -> Stamp:
-    """Of a file or a link."""
+    """Make the stamp of a file or a symlink. Reuse the `earlier` stamp if the size and the mtime are unchanged."""
     path = f"{root}/{name}"
     status = os.lstat(path)
-    now = [status.st_size, status.st_mtime_ns]
-    return earlier if list(earlier[:2]) == now else [*now, _checksum(path, status)]
+    size_and_mtime = [status.st_size, status.st_mtime_ns]
+    if list(earlier[:2]) == size_and_mtime:
+        return earlier
+    return [*size_and_mtime, _compute_checksum(path, status)]
 
 
 def compare(root: Path, stamps: Mapping[str, Stamp]) -> tuple[list[str], list[str]]:
-    """The names that are missing, and those whose content has changed."""
-    missing, changed = [], []
-    for name, (size, time, checksum) in stamps.items():
+    """Compare files with their stamps. Return the names that are missing, and the names whose content has changed."""
+    missing = []
+    changed = []
+    for name, (size, mtime, checksum) in stamps.items():
         path = f"{root}/{name}"
         try:
             status = os.lstat(path)
@@ -42,18 +45,20 @@ def compare(root: Path, stamps: Mapping[str, Stamp]) -> tuple[list[str], list[st
             continue
         if stat.S_ISDIR(status.st_mode):
             missing.append(name)
-        elif status.st_size != size or (status.st_mtime_ns != time and _checksum(path, status) != checksum):
+        elif status.st_size != size or (status.st_mtime_ns != mtime and _compute_checksum(path, status) != checksum):
             changed.append(name)
     return missing, changed
 
 
 def write_times(root: Path, names: Iterable[str]) -> dict[str, int | None]:
-    """A time differs after any write, even one that was undone and dated back. None is for a missing file."""
+    """Read each file's ctime, or None for a missing file.
 
-    def time_of(name: str) -> int | None:
+    The ctime differs after any write, even a write that was undone and dated back.
+    """
+    ctimes: dict[str, int | None] = {}
+    for name in names:
         try:
-            return os.lstat(f"{root}/{name}").st_ctime_ns
+            ctimes[name] = os.lstat(f"{root}/{name}").st_ctime_ns
         except (FileNotFoundError, NotADirectoryError):
-            return None
-
-    return {name: time_of(name) for name in names}
+            ctimes[name] = None
+    return ctimes
