@@ -11,8 +11,8 @@ from hpctorch import data
 from hpctorch.site.expand import references
 from hpctorch.site.model import Site
 
-LONGEST_WARNING = 300
-GPUS = ("gres", "gpus-per-node")
+LONGEST_WARNING_SECONDS = 300
+PER_NODE_GPU_OPTIONS = ("gres", "gpus-per-node")
 ONLY_FOR_THE_BUILD = ("job-name", "output", "error", "signal", "requeue", "ntasks", "ntasks-per-node", "tasks-per-node")
 
 _FIND_HPCTORCH = """\
@@ -25,90 +25,163 @@ fi"""
 
 
 def seconds_of(limit: str) -> int | None:
-    """One of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M, D-H:M:S. None for no limit."""
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", limit)
-    if not found:
+    """Parse a time limit into seconds. Return None for no limit.
+
+    sbatch's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
+    """
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", limit)
+    if not match:
         return None
-    parts = [int(part) for part in found[2].split(":")]
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units)) or None
+    days, clock = match.groups()
+    parts = [int(part) for part in clock.split(":")]
+    starts_with_hours = bool(days) or len(parts) == 3
+    units = (3600, 60, 1) if starts_with_hours else (60, 1)
+    seconds = int(days or 0) * 86400
+    for part, unit in zip(parts, units):
+        seconds += part * unit
+    return seconds or None
 
 
 def options(site: Site, log: Path | None = None) -> dict[str, str]:
-    """The profile's options over those that requeueing needs."""
-    own = site.slurm or {}
+    """Make the sbatch options of a build job: the defaults that requeueing needs, overridden by the profile's."""
+    from_profile = dict(site.slurm or {})
     if site.torch.prebuilt and not site.extras:  # a short job starts sooner
-        minutes = data.prebuilt().minutes
-        is_shorter = (seconds_of(own.get("time", "")) or 2**31) < minutes * 60
-        own = {**own, "time": own["time"] if is_shorter else str(minutes)}
+        _cap_time_limit(from_profile, data.prebuilt().minutes)
     # A warning longer than the limit would come at once.
-    warning = min(LONGEST_WARNING, (seconds_of(own.get("time", "")) or 480) // 4)
-    usual = {
+    limit_seconds = seconds_of(from_profile.get("time", "")) or 480
+    warning_seconds = min(LONGEST_WARNING_SECONDS, limit_seconds // 4)
+    defaults = {
         "job-name": f"hpctorch-{site.name}",
         "nodes": "1",
-        "requeue": "false" if own.get("no-requeue") == "true" else "true",
-        "signal": f"B:USR1@{warning}",
+        "requeue": "true",
+        "signal": f"B:USR1@{warning_seconds}",
         "open-mode": "append",
         "propagate": "NONE",  # a login node's CPU-time limit would end the compilers
-        **({"output": str(log).replace("%", "%%")} if log else {}),
     }
+    if from_profile.get("no-requeue") == "true":
+        defaults["requeue"] = "false"
+    if log:
+        defaults["output"] = str(log).replace("%", "%%")
     if site.nodes > 1:
-        # One task a node, and the job outlives any node but its first.
-        usual |= {"ntasks-per-node": "1", "no-kill": "true"}
-        own = {name: value for name, value in own.items() if (name, value) != ("ntasks", "1")}
-    return {name: value for name, value in {**usual, **own}.items() if value.lower() != "false"}
+        # Each node runs one task, and the job outlives any node but its first.
+        defaults["ntasks-per-node"] = "1"
+        defaults["no-kill"] = "true"
+        if from_profile.get("ntasks") == "1":
+            del from_profile["ntasks"]
+    return _drop_false_options({**defaults, **from_profile})
+
+
+def _cap_time_limit(chosen: dict[str, str], minutes: int) -> None:
+    """Set the time limit in `chosen` to `minutes`, unless the limit there is already shorter."""
+    limit_seconds = seconds_of(chosen.get("time", ""))
+    if limit_seconds is None or limit_seconds >= minutes * 60:
+        chosen["time"] = str(minutes)
+
+
+def _drop_false_options(chosen: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in chosen.items() if value.lower() != "false"}
 
 
 def for_training(site: Site, typed: Collection[str], *, one_task: bool) -> tuple[dict[str, str], int]:
-    """The profile's request with a task for each GPU, and how many GPUs a task sees. `typed` options are kept."""
-    own = {name: value for name, value in (site.slurm or {}).items() if value.lower() != "false"}
-    chosen = {name: value for name, value in own.items() if name in typed or name not in ONLY_FOR_THE_BUILD}
-    # The build's job has one task on one node, so these count for a node.
-    if per_job := [chosen.pop(name) for name in ("gpus", "gpus-per-task") if name in chosen and name not in typed]:
-        chosen.setdefault("gpus-per-node", per_job[0])
-    from_gres = re.findall(r"\bgpu(?::[\w.-]*[A-Za-z][\w.-]*)?(?::(\d+))?(?:,|$)", chosen.get("gres", ""))
-    gpus = sum(int(count or 1) for count in from_gres)
-    gpus = gpus or sum(map(int, re.findall(r"(\d+)(?:,|$)", chosen.get("gpus-per-node", ""))))
-    in_all, per_task = (
-        int("".join(re.findall(r"\d+$", chosen.get(name, ""))) or 0) for name in ("gpus", "gpus-per-task")
-    )
-    if in_all:
-        gpus, chosen = (
-            max(1, in_all // site.nodes),
-            {name: chosen[name] for name in chosen if name in typed or name not in GPUS},
-        )
+    """Turn the profile's request into the sbatch options of a training job, with a task for each GPU.
+
+    Return the options, and the number of GPUs that a task sees. `typed` names the options that the user gave on the
+    command line, which are kept as they are. With `one_task`, each node runs a single task.
+    """
+    from_profile = _drop_false_options(site.slurm or {})
+    chosen = {name: value for name, value in from_profile.items() if name in typed or name not in ONLY_FOR_THE_BUILD}
+    # The build's job has one task on one node, so the profile's counts for a job or a task are counts for a node.
+    for name in ("gpus", "gpus-per-task"):
+        if name in chosen and name not in typed:
+            chosen.setdefault("gpus-per-node", chosen.pop(name))
+
+    gpus_per_node = _count_gpus_per_node(chosen)
+    gpus_in_job = _parse_gpu_count(chosen.get("gpus", ""))
+    gpus_per_task = _parse_gpu_count(chosen.get("gpus-per-task", ""))
+    if gpus_in_job:
+        gpus_per_node = max(1, gpus_in_job // site.nodes)
+        for name in PER_NODE_GPU_OPTIONS:
+            if name not in typed:
+                chosen.pop(name, None)
+
     if "ntasks" not in chosen:
-        usual = 1 if one_task else max(1, gpus // (per_task or 1))
-        chosen.setdefault("ntasks-per-node", chosen.pop("tasks-per-node", "") or str(usual))
-    gpus = per_task or gpus
-    cpus, tasks = chosen.get("cpus-per-task", ""), chosen.get("ntasks-per-node", "")
-    if cpus.isdigit() and tasks.isdigit() and "cpus-per-task" not in typed:
+        default_tasks = 1
+        if not one_task:
+            default_tasks = max(1, gpus_per_node // (gpus_per_task or 1))
+        tasks_per_node = chosen.pop("tasks-per-node", "") or str(default_tasks)
+        chosen.setdefault("ntasks-per-node", tasks_per_node)
+    if "cpus-per-task" not in typed:
+        _share_cpus_among_tasks(chosen)
+    return {"job-name": "train", "nodes": "1", **chosen}, gpus_per_task or gpus_per_node
+
+
+def _count_gpus_per_node(chosen: Mapping[str, str]) -> int:
+    """Count the GPUs that --gres asks for, or else those that --gpus-per-node asks for."""
+    gres_counts = re.findall(r"\bgpu(?::[\w.-]*[A-Za-z][\w.-]*)?(?::(\d+))?(?:,|$)", chosen.get("gres", ""))
+    from_gres = sum(int(count or 1) for count in gres_counts)
+    if from_gres:
+        return from_gres
+    counts = re.findall(r"(\d+)(?:,|$)", chosen.get("gpus-per-node", ""))
+    return sum(int(count) for count in counts)
+
+
+def _parse_gpu_count(value: str) -> int:
+    """Parse the count at the end of a value such as `4` or `a100:4`. Return 0 if there is no count."""
+    match = re.search(r"\d+$", value)
+    if not match:
+        return 0
+    return int(match[0])
+
+
+def _share_cpus_among_tasks(chosen: dict[str, str]) -> None:
+    """Divide cpus-per-task in `chosen`, which was meant for the build's single task, among the tasks of a node."""
+    cpus = chosen.get("cpus-per-task", "")
+    tasks = chosen.get("ntasks-per-node", "")
+    if cpus.isdigit() and tasks.isdigit():
         chosen["cpus-per-task"] = str(max(1, int(cpus) // max(1, int(tasks))))
-    return {"job-name": "train", "nodes": "1", **chosen}, gpus
 
 
 def after_refusal(chosen: Mapping[str, str], refusal: str) -> dict[str, str]:
-    """Some centres' submit filters refuse --requeue. The job then continues by submitting itself again."""
-    return {name: value for name, value in chosen.items() if not (name == "requeue" and name in refusal.lower())}
+    """Return the options without --requeue if sbatch's refusal names that option.
+
+    Some centres' submit filters refuse --requeue. The job then continues by submitting itself again.
+    """
+    remaining = dict(chosen)
+    if "requeue" in refusal.lower():
+        remaining.pop("requeue", None)
+    return remaining
 
 
 def options_in(script: str) -> dict[str, str]:
-    """The inverse of `script`."""
-    words = (shlex.split(line)[1] for line in script.splitlines() if line.startswith("#SBATCH "))
-    return {name: value or "true" for name, _, value in (word.removeprefix("--").partition("=") for word in words)}
+    """Parse the #SBATCH lines of a batch script that this module has rendered back into options."""
+    parsed = {}
+    for line in script.splitlines():
+        if line.startswith("#SBATCH "):
+            argument = shlex.split(line)[1]
+            name, _, value = argument.removeprefix("--").partition("=")
+            parsed[name] = value or "true"
+    return parsed
 
 
 def continuing(chosen: Mapping[str, str], job: str) -> dict[str, str]:
-    """For a job that takes over from this one, without the conditions for its first start."""
+    """Make the options of a job that takes over when `job` ends. The conditions for the first start are dropped."""
     kept = {name: value for name, value in chosen.items() if name not in ("begin", "hold")}
     return {**kept, "dependency": f"afterany:{job}"}
 
 
 def arguments(chosen: Mapping[str, str]) -> list[str]:
-    return [f"--{name}" if value.lower() == "true" else f"--{name}={value}" for name, value in chosen.items()]
+    """Format options as arguments for sbatch. An option whose value is "true" becomes a bare flag."""
+    words = []
+    for name, value in chosen.items():
+        if value.lower() == "true":
+            words.append(f"--{name}")
+        else:
+            words.append(f"--{name}={value}")
+    return words
 
 
-def _directive(argument: str) -> str:
+def _format_directive(argument: str) -> str:
+    """Format an argument as an #SBATCH line, quoting its value where sbatch needs that."""
     name, equals, value = argument.partition("=")
     if re.search(r"""[\s"'#\\]""", value):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
@@ -116,18 +189,20 @@ def _directive(argument: str) -> str:
 
 
 def plain_script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
-    """An option that waits for one of the `missing` inputs is left to sbatch's command line."""
-    open_options = [name for name, value in chosen.items() if set(references(value)) & set(missing)]
-    lines = [
-        "#!/bin/bash",
-        *map(_directive, arguments({name: value for name, value in chosen.items() if name not in open_options})),
-        *(f"# Give sbatch --{name} yourself." for name in open_options),
-    ]
-    return "\n".join([*lines, "", *body, ""])
+    """Render a batch script. An option that refers to a `missing` input is left to sbatch's command line."""
+    complete = {}
+    reminders = []
+    for name, value in chosen.items():
+        if set(references(value)) & set(missing):
+            reminders.append(f"# Give sbatch --{name} yourself.")
+        else:
+            complete[name] = value
+    directives = [_format_directive(argument) for argument in arguments(complete)]
+    return "\n".join(["#!/bin/bash", *directives, *reminders, "", *body, ""])
 
 
 def script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
-    """For a job that builds."""
+    """Render the batch script of a build job."""
     opening = [
         "# The time-limit warning must not end the job before hpctorch is listening for it.",
         "trap '' USR1",
@@ -137,9 +212,11 @@ def script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collectio
 
 
 def pinned_body(hpctorch: Sequence[str], build_arguments: Sequence[str]) -> list[str]:
-    return [f'exec {shlex.join([*hpctorch, "build", *build_arguments])} "$@"']
+    """Make the body of a batch script that builds with exactly the given hpctorch command."""
+    command_line = shlex.join([*hpctorch, "build", *build_arguments])
+    return [f'exec {command_line} "$@"']
 
 
 def portable_body(build_arguments: Sequence[str]) -> list[str]:
-    """Holds no path, so that it can be checked in."""
+    """Make the body of a batch script that finds hpctorch when it runs. It holds no path, so it can be checked in."""
     return ["", _FIND_HPCTORCH, f'exec "$hpctorch" build {shlex.join(build_arguments)} "$@"']

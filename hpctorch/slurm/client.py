@@ -14,10 +14,22 @@ from hpctorch.text import last_lines
 
 FORGOTTEN = "FORGOTTEN"
 UNREACHABLE = "UNREACHABLE"
-ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
+ENDED_STATES = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
 
 # Settings of the cluster or the user. Any other SLURM_ variable describes the job that the caller is in.
 _NOT_PER_JOB = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_CLUSTERS", "SLURM_ACCOUNT")
+# The caller's defaults for Slurm's commands could hide a job, or make sbatch wait.
+_HIDDEN_PREFIXES = ("SLURM_", "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class JobState:
 
     @property
     def is_over(self) -> bool:
-        return self.name in ENDED.split() or self.name == FORGOTTEN
+        return self.name in ENDED_STATES or self.name == FORGOTTEN
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,8 @@ class Partition:
 
     @property
     def gpus(self) -> int:
-        return sum(map(int, re.findall(r"\bgpu:(?:[\w.-]*[A-Za-z][\w.-]*:)?(\d+)", self.gres)))
+        counts = re.findall(r"\bgpu:(?:[\w.-]*[A-Za-z][\w.-]*:)?(\d+)", self.gres)
+        return sum(int(count) for count in counts)
 
 
 class JobEnvironment:
@@ -53,7 +66,8 @@ class JobEnvironment:
         self.node = env.get("SLURMD_NODENAME", "")
         # A salloc shell on the login node has the allocation's id, but was not started by a slurmd.
         self.id = self.allocation if self.node else ""
-        env = env if self.id else {}
+        if not self.id:
+            env = {}
         self.is_batch = bool(env.get("HPCTORCH_BATCH"))
         self.is_restarted = bool(env.get("SLURM_RESTART_COUNT"))
         self.node_count = int(env.get("SLURM_JOB_NUM_NODES") or 1)
@@ -62,120 +76,175 @@ class JobEnvironment:
         self.megabytes_per_cpu = int(env.get("SLURM_MEM_PER_CPU") or 0)
 
     def other_nodes(self) -> list[str]:
-        """Those that have not failed."""
+        """List the job's other nodes, without any that have failed."""
         if self.node_count == 1:
             return []
-        listing = _ask("squeue", "--noheader", "--format=%N", f"--jobs={self.id}").out.strip()
-        names = _ask("scontrol", "show", "hostnames", listing or self.node).out.split()
+        node_list = _run_slurm("squeue", "--noheader", "--format=%N", f"--jobs={self.id}").out.strip()
+        names = _run_slurm("scontrol", "show", "hostnames", node_list or self.node).out.split()
         return [name for name in names if name != self.node]
 
     def without_lost_nodes(self, env: Mapping[str, str]) -> dict[str, str]:
-        """A launcher goes by these variables, which still name a node that has failed. It is then kept to this one."""
+        """Return a copy of `env` that keeps a launcher to this node if any node of the job has failed.
+
+        A launcher goes by Slurm's variables, and those still name the failed node.
+        """
         if len(self.other_nodes()) + 1 >= self.node_count:
             return dict(env)
+        kept = {name: value for name, value in env.items() if not name.startswith(("SLURM_NTASKS", "SLURM_NPROCS"))}
         return {
-            **{name: value for name, value in env.items() if not name.startswith(("SLURM_NTASKS", "SLURM_NPROCS"))},
-            **dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST"), self.node),
-            **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_TASKS_PER_NODE", "SLURM_OVERCOMMIT"), "1"),
+            **kept,
+            "SLURM_NODELIST": self.node,
+            "SLURM_JOB_NODELIST": self.node,
+            "SLURM_NNODES": "1",
+            "SLURM_JOB_NUM_NODES": "1",
+            "SLURM_TASKS_PER_NODE": "1",
+            "SLURM_OVERCOMMIT": "1",
             "SLURM_JOB_CPUS_PER_NODE": str(self.cpus or 1),
         }
 
 
-def _ask(program: str, *arguments: str | Path, cwd: Path | str = "/") -> CommandResult:
-    # The caller's defaults for these commands could hide a job, or make sbatch wait.
-    hidden = ("SLURM_", "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
-    env = {name: value for name, value in os.environ.items() if name in _NOT_PER_JOB or not name.startswith(hidden)}
+class Refused(BuildError):
+    """sbatch has rejected a job."""
+
+
+def _run_slurm(program: str, *arguments: str | Path, cwd: Path | str = "/") -> CommandResult:
+    """Run one of Slurm's commands, without the variables of the caller's job and without the caller's defaults."""
+    env = {}
+    for name, value in os.environ.items():
+        if name in _NOT_PER_JOB or not name.startswith(_HIDDEN_PREFIXES):
+            env[name] = value
     return Executor(env).capture(program, *arguments, cwd=cwd)
 
 
-def _addressed(job: str) -> list[str]:
-    """sbatch --parsable gives `id` or `id;cluster`."""
+def _split_job_id(job: str) -> tuple[str, list[str]]:
+    """Split the `id` or `id;cluster` of sbatch --parsable into the id and the options that select its cluster."""
     number, _, cluster = job.partition(";")
-    return [*([f"--clusters={cluster}"] if cluster else []), number]
+    if cluster:
+        return number, [f"--clusters={cluster}"]
+    return number, []
 
 
 def is_installed() -> bool:
     return Executor().which("sbatch") is not None
 
 
-class Refused(BuildError):
-    pass
-
-
 def submit(script: Path, arguments: Sequence[str], cwd: str) -> str:
-    """The options are repeated on the command line, where they win over the caller's SBATCH_ variables."""
-    answer = _ask("sbatch", "--parsable", *arguments, script, cwd=cwd)
-    # A centre's wrapper may print more than the id.
-    if answer.ok and (said := re.search(r"^(?:Submitted batch job )?(\d+(?:;\S+)?)[ \t]*$", answer.out, re.M)):
-        return said[1]
-    if not (answer.ok or answer.code == TIMED_OUT or "timed out" in answer.text):
-        raise Refused(f"sbatch refused the job; change the profile's slurm section:\n{last_lines(answer.text)}")
+    """Submit a batch script and return the job's id. Raise Refused if sbatch rejects the job.
+
+    `arguments` repeats the script's options, because the command line wins over the caller's SBATCH_ variables.
+    """
+    result = _run_slurm("sbatch", "--parsable", *arguments, script, cwd=cwd)
+    if result.ok:
+        # A centre's wrapper may print more than the id.
+        match = re.search(r"^(?:Submitted batch job )?(\d+(?:;\S+)?)[ \t]*$", result.out, re.MULTILINE)
+        if match:
+            return match[1]
+    elif result.code != TIMED_OUT and "timed out" not in result.text:
+        raise Refused(f"sbatch refused the job; change the profile's slurm section:\n{last_lines(result.text)}")
     # The controller may have queued the job without its answer coming through.
-    rows = (line.split("|", 1) for line in _ask("squeue", "--noheader", "--me", "--format=%i|%o").out.splitlines())
-    if queued := [row[0] for row in rows if row[-1] == str(script) and row[0] != JobEnvironment().id]:
-        return queued[0]
+    queued_job = _find_queued_job(script)
+    if queued_job is not None:
+        return queued_job
     advice = "see whether `squeue --me` lists the job, and if it does not, run the same command again"
-    raise BuildError(f"sbatch gave no job id; {advice}:\n{last_lines(answer.text)}")
+    raise BuildError(f"sbatch gave no job id; {advice}:\n{last_lines(result.text)}")
+
+
+def _find_queued_job(script: Path) -> str | None:
+    """Find the id of a job of this user that runs `script`, other than the job that this process runs in."""
+    listing = _run_slurm("squeue", "--noheader", "--me", "--format=%i|%o").out
+    for line in listing.splitlines():
+        job, _, command = line.partition("|")
+        if command == str(script) and job != JobEnvironment().id:
+            return job
+    return None
 
 
 def try_request(arguments: Sequence[str]) -> CommandResult:
-    return _ask("sbatch", "--test-only", *arguments, "--wrap=true", cwd=os.getcwd())
+    """Ask sbatch whether it would accept a job with these options, without submitting a job."""
+    return _run_slurm("sbatch", "--test-only", *arguments, "--wrap=true", cwd=os.getcwd())
 
 
 def time_limits(partitions: str) -> dict[str, str]:
-    """By name, for a comma-separated list."""
-    listing = _ask("scontrol", "--oneliner", "show", "partition").out
-    found = dict(re.findall(r"^PartitionName=(\S+) .*?\bMaxTime=(\S+)", listing, re.MULTILINE))
-    return {name: found[name] for name in partitions.split(",") if name in found}
+    """Return the time limit of each partition in a comma-separated list. Unknown partitions are left out."""
+    listing = _run_slurm("scontrol", "--oneliner", "show", "partition").out
+    limits = dict(re.findall(r"^PartitionName=(\S+) .*?\bMaxTime=(\S+)", listing, re.MULTILINE))
+    return {name: limits[name] for name in partitions.split(",") if name in limits}
 
 
 def partitions() -> list[Partition]:
-    """Those that are up. Where nodes differ, sinfo gives the least of each number."""
-    found: dict[str, Partition] = {}
-    for line in _ask("sinfo", "--noheader", "--format=%P|%a|%l|%c|%m|%G|%f").out.splitlines():
-        if row := re.fullmatch(r"([^|*]+)(\*?)\|up\|([^|]*)\|(\d+)\+?\|(\d+)\+?\|([^|]*)\|(.*)", line):
-            found.setdefault(row[1], Partition(row[1], bool(row[2]), row[3], int(row[4]), int(row[5]), row[6], row[7]))
-    return list(found.values())
+    """List the partitions that are up. Where a partition's nodes differ, sinfo gives the least of each number."""
+    by_name: dict[str, Partition] = {}
+    listing = _run_slurm("sinfo", "--noheader", "--format=%P|%a|%l|%c|%m|%G|%f").out
+    for line in listing.splitlines():
+        match = re.fullmatch(r"([^|*]+)(\*?)\|up\|([^|]*)\|(\d+)\+?\|(\d+)\+?\|([^|]*)\|(.*)", line)
+        if not match:
+            continue
+        name, default_mark, limit, cpus, megabytes, gres, features = match.groups()
+        if name not in by_name:
+            by_name[name] = Partition(name, bool(default_mark), limit, int(cpus), int(megabytes), gres, features)
+    return list(by_name.values())
 
 
 def count_nodes(partitions: str) -> tuple[int, int]:
-    """Those in service, and those that are drained or down. Without a name, of all partitions."""
-    chosen = ["--noheader", "--Node", "--format=%N", *([f"--partition={partitions}"] if partitions else [])]
-    every, out = (set(_ask("sinfo", *chosen, *states).out.split()) for states in ([], ["--states=drain,down"]))
-    return len(every - out), len(out)
+    """Count the nodes that are in service, and the nodes that are drained or down.
+
+    `partitions` is a comma-separated list. If the list is empty, all partitions count.
+    """
+    arguments = ["--noheader", "--Node", "--format=%N"]
+    if partitions:
+        arguments.append(f"--partition={partitions}")
+    all_nodes = set(_run_slurm("sinfo", *arguments).out.split())
+    out_of_service = set(_run_slurm("sinfo", *arguments, "--states=drain,down").out.split())
+    return len(all_nodes - out_of_service), len(out_of_service)
 
 
 def cpus_of(partitions: str) -> set[str]:
-    """The nodes' architectures, as `uname -m` names them. A node that has never been up has none."""
-    listing = _ask("scontrol", "--oneliner", "show", "nodes").out
-    nodes = re.findall(r"\bArch=(\S+) .*?\bPartitions=(\S+)", listing)
-    return {cpu for cpu, names in nodes if set(names.split(",")) & set(partitions.split(","))}
+    """Return the CPU architectures, as `uname -m` names them, in a comma-separated list of partitions.
+
+    A node that has never been up reports no architecture.
+    """
+    wanted = set(partitions.split(","))
+    listing = _run_slurm("scontrol", "--oneliner", "show", "nodes").out
+    architectures = set()
+    for architecture, node_partitions in re.findall(r"\bArch=(\S+) .*?\bPartitions=(\S+)", listing):
+        if wanted & set(node_partitions.split(",")):
+            architectures.add(architecture)
+    return architectures
 
 
 def needs_account() -> bool:
-    return bool(re.search(r"^AccountingStorageEnforce\s*=.*associations", _ask("scontrol", "show", "config").out, re.M))
+    """Tell whether the cluster accepts only jobs that are charged to an account."""
+    config = _run_slurm("scontrol", "show", "config").out
+    return bool(re.search(r"^AccountingStorageEnforce\s*=.*associations", config, re.MULTILINE))
 
 
 def state(job: str) -> JobState:
-    *cluster, number = _addressed(job)
-    answer = _ask("squeue", *cluster, "--noheader", "--states=all", "--format=%T|%r", f"--jobs={number}")
-    if not answer.ok:
-        return JobState(FORGOTTEN) if "Invalid job id" in answer.err else JobState(UNREACHABLE, answer.err.strip())
-    rows = [line.strip().split("|", 1) for line in answer.out.splitlines() if "|" in line]
-    return JobState(rows[0][0], rows[0][1].removeprefix("None")) if rows else JobState(FORGOTTEN)
+    """Ask squeue for a job's state, which is FORGOTTEN for an unknown job, and UNREACHABLE if squeue fails."""
+    number, cluster_options = _split_job_id(job)
+    result = _run_slurm("squeue", *cluster_options, "--noheader", "--states=all", "--format=%T|%r", f"--jobs={number}")
+    if not result.ok:
+        if "Invalid job id" in result.err:
+            return JobState(FORGOTTEN)
+        return JobState(UNREACHABLE, result.err.strip())
+    for line in result.out.splitlines():
+        if "|" in line:
+            name, reason = line.strip().split("|", 1)
+            return JobState(name, reason.removeprefix("None"))
+    return JobState(FORGOTTEN)
 
 
 def step_on(node: str) -> list[str]:
-    """Runs the command that follows once on this node, with all that the job has there."""
+    """Make the srun prefix that runs a command once on `node`, with all that the job has there."""
     one_task = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={node}", "--mpi=none"]
     return ["srun", *one_task, "--overlap", "--cpu-bind=none", "--export=ALL", "--immediate=60"]
 
 
 def requeue(job: str) -> CommandResult:
-    return _ask("scontrol", "requeue", job)
+    return _run_slurm("scontrol", "requeue", job)
 
 
 def cancel(job: str) -> None:
-    answer = _ask("scancel", *_addressed(job))
-    if not answer.ok:
-        raise BuildError(f"scancel failed:\n{last_lines(answer.text)}")
+    number, cluster_options = _split_job_id(job)
+    result = _run_slurm("scancel", *cluster_options, number)
+    if not result.ok:
+        raise BuildError(f"scancel failed:\n{last_lines(result.text)}")

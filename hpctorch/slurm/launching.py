@@ -13,20 +13,35 @@ TRIAL_SECONDS = 30
 
 
 def wrapper_script(before: Sequence[str] = (), through: str = "") -> str:
-    """The lines `before` activate what it belongs to. `through` is a command that then runs the user's."""
+    """Render the hpctorch-run script, which sets torch's variables for a rank and then runs the user's command.
+
+    The lines `before` activate the script's build or venv. `through` is a command that in turn runs the user's.
+    """
     body = (data.FOLDER / "run.sh").read_text("utf-8")
-    return "\n".join(["#!/bin/sh", *before, body, " ".join(filter(None, ["exec", through, '"$@"'])), ""])
+    exec_line = 'exec "$@"'
+    if through:
+        exec_line = f'exec {through} "$@"'
+    return "\n".join(["#!/bin/sh", *before, body, exec_line, ""])
 
 
 def srun_plugin(executor: Executor, program: Path) -> str:
-    """The one with which srun puts two ranks of `program` into one world. Empty if there is none."""
-    offered = re.findall(r"\w+", executor.capture("srun", "--mpi=list").text)
-    default = re.findall(r"^MpiDefault\s*= (\w+)", executor.capture("scontrol", "show", "config").out, re.MULTILINE)
-    usual = [plugin for plugin in data.machines().srun_plugins if plugin in offered]
-    chosen = [executor.env.get("SLURM_MPI_TYPE", ""), *(name for name in default if name != "none")]
-    for plugin in dict.fromkeys(filter(None, [*chosen, *usual])):
+    """Find the MPI plugin with which srun puts two ranks of `program` into one world. Return "" if no plugin does."""
+    for plugin in _list_candidate_plugins(executor):
         command = [*ranks.with_launch_settings(), *ranks.TWO_UNDER_SRUN, f"--mpi={plugin}", str(program)]
-        answer = executor.capture(*command, cwd=program.parent, timeout=TRIAL_SECONDS)
-        if answer.ok and answer.out.split().count("world=2") == 2:
+        result = executor.capture(*command, cwd=program.parent, timeout=TRIAL_SECONDS)
+        if result.ok and result.out.split().count("world=2") == 2:
             return plugin
     return ""
+
+
+def _list_candidate_plugins(executor: Executor) -> list[str]:
+    """List the plugins to try: the user's choice, the cluster's default, then the usual plugins that srun offers."""
+    offered = re.findall(r"\w+", executor.capture("srun", "--mpi=list").text)
+    config = executor.capture("scontrol", "show", "config").out
+    cluster_defaults = re.findall(r"^MpiDefault\s*= (\w+)", config, re.MULTILINE)
+    candidates = []
+    if executor.env.get("SLURM_MPI_TYPE"):
+        candidates.append(executor.env["SLURM_MPI_TYPE"])
+    candidates += [plugin for plugin in cluster_defaults if plugin != "none"]
+    candidates += [plugin for plugin in data.machines().srun_plugins if plugin in offered]
+    return list(dict.fromkeys(candidates))
