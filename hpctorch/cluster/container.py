@@ -23,11 +23,15 @@ GPU_OPTIONS = {
 
 
 def visible_gpu() -> str:
-    """The kind of this node's GPUs, if it has any."""
-    return next((kind for kind, known in data.machines().gpus.items() if glob.glob(known.devices)), "")
+    """Detect the kind of this node's GPUs from its device files. Return "" if the node has no GPU."""
+    for kind, gpu in data.machines().gpus.items():
+        if glob.glob(gpu.devices):
+            return kind
+    return ""
 
 
 def program(container: Container, executor: Executor) -> str:
+    """Find the container runtime's program on PATH. Raise BuildError if the program is not there."""
     found = executor.which(container.runtime)
     if not found:
         raise BuildError(f"{container.runtime} was not found; load it in modules.load, or set container.runtime")
@@ -35,7 +39,10 @@ def program(container: Container, executor: Executor) -> str:
 
 
 def local_image(container: Container, executor: Executor, folder: Path) -> str:
-    """Apptainer would ask the registry on every start, and a compute node may have no network."""
+    """Return the image to give the runtime. For Apptainer, first pull a registry's image into `folder`.
+
+    Apptainer would otherwise ask the registry on every start, and a compute node may have no network.
+    """
     if not is_url(container.image):
         if not os.path.exists(container.image):
             raise UsageError(
@@ -46,27 +53,46 @@ def local_image(container: Container, executor: Executor, folder: Path) -> str:
         return container.image.removeprefix("docker://")
     image = folder / f"{fingerprint(container.image)}.sif"
     if not image.exists():
-        with files.replacing(image) as fresh:
-            scratch = {f"{container.runtime.upper()}_CACHEDIR": str(folder / "cache")}
-            executor.with_env(scratch).run([program(container, executor), "pull", fresh, container.image])
+        with files.replacing(image) as temporary:
+            cache_variable = {f"{container.runtime.upper()}_CACHEDIR": str(folder / "cache")}
+            executor.with_env(cache_variable).run([program(container, executor), "pull", temporary, container.image])
     return str(image)
 
 
 def command(
     container: Container, runtime: str, image: str, binds: Iterable[str], gpu: str, *, isolated: bool
 ) -> list[str]:
-    """To be followed by what is to run inside. `isolated` keeps the caller's variables out."""
-    shown = sorted({*binds, *container.binds})
-    shown = [path for path in shown if not any(Path(other) in Path(path).parents for other in shown)]
-    for path in shown:
+    """Make the command prefix that runs a command in the container. `isolated` keeps the caller's variables out."""
+    mounts = _choose_mounts([*binds, *container.binds])
+    gpu_options = GPU_OPTIONS[container.runtime].get(gpu, [])
+    if container.runtime in APPTAINER_LIKE:
+        words = [runtime, "--quiet", "exec", "--no-privs"]
+        if isolated:
+            words.append("--cleanenv")
+        words += [f"--bind={path}" for path in mounts]
+        return [*words, *gpu_options, *container.options, image]
+
+    words = [runtime, "run", "--rm", "--init", "--interactive", "--network=host", "--ipc=host", "--entrypoint="]
+    is_rootless_podman = container.runtime == "podman" and os.getuid() != 0
+    if is_rootless_podman:
+        words.append("--userns=keep-id")
+    else:
+        words.append(f"--user={os.getuid()}:{os.getgid()}")
+    words += [f"--volume={path}:{path}" for path in mounts]
+    words += [*gpu_options, *container.options]
+    if os.path.isdir(image):
+        return [*words, "--rootfs", f"{image}:O"]
+    return [*words, image]
+
+
+def _choose_mounts(paths: Iterable[str]) -> list[str]:
+    """Sort the paths to bind-mount, without those inside another. Raise UsageError for a path that cannot be bound."""
+    unique_paths = sorted(set(paths))
+    mounts = []
+    for path in unique_paths:
+        if any(Path(other) in Path(path).parents for other in unique_paths):
+            continue
         if set(path) & set(':,"'):
             raise UsageError(f"{path} cannot be bind-mounted, because its path contains a colon, a comma or a quote")
-    devices = GPU_OPTIONS[container.runtime].get(gpu, [])
-    if container.runtime in APPTAINER_LIKE:
-        start = ["--quiet", "exec", "--no-privs", *(["--cleanenv"] if isolated else [])]
-        return [runtime, *start, *(f"--bind={path}" for path in shown), *devices, *container.options, image]
-    is_rootless_podman = container.runtime == "podman" and os.getuid() != 0
-    user = "--userns=keep-id" if is_rootless_podman else f"--user={os.getuid()}:{os.getgid()}"
-    start = ["run", "--rm", "--init", "--interactive", "--network=host", "--ipc=host", "--entrypoint=", user]
-    source = ["--rootfs", f"{image}:O"] if os.path.isdir(image) else [image]
-    return [runtime, *start, *(f"--volume={path}:{path}" for path in shown), *devices, *container.options, *source]
+        mounts.append(path)
+    return mounts

@@ -22,12 +22,14 @@ from hpctorch.system.executor import Executor
 
 @dataclass(frozen=True)
 class Host:
+    """The profile, the environment, the compilers and the resources of the host that this process runs on."""
+
     profile: Profile
     site: Site
     layout: Layout
-    submits: bool  # it is a login node, and a job will do the compile
+    submits: bool  # this is a login node, and a job will do the compile
     caller: Mapping[str, str]  # the environment of the user's shell
-    variables: Mapping[str, str]  # that the profile may name
+    variables: Mapping[str, str]  # the variables that the profile may name
     shell: shell.SiteShell
     setup: setup_effect.SetupEffect
     unpacked_mpi: mpi_tarball.UnpackedMpi | None
@@ -36,10 +38,11 @@ class Host:
     allowance: Allowance
 
     def secrets_in(self, section: str) -> list[str]:
+        """List the secret values that a section of the profile refers to."""
         return self.profile.secret_values(self.variables, section)
 
     def tmp_parent(self) -> Path | None:
-        """None on a login node, when paths.tmp names a variable that only the job will have."""
+        """Expand paths.tmp. Return None on a login node if the path names a variable that only the job will have."""
         try:
             return Path(self.profile.cwd, expand(self.site.paths.tmp, self.variables))
         except Unset as variable:
@@ -48,38 +51,73 @@ class Host:
             raise self.profile.error("paths.tmp", f"${variable} is not set on this host") from None
 
     def compile_variables(self, plan: Plan, package: PackagePlan) -> dict[str, str]:
-        """The environment's own bin comes last, so that no compiler or linker from conda displaces the site's."""
-        env = self.shell.env
-        gpu_bin = [f"{self.toolchain.gpu_home}/bin"] if self.toolchain.gpu_home else []
-        nvcc = Executor(env).which("nvcc")
-        # Ahead of the site's only if another nvcc would win: the toolkit may sit among other programs, as in /usr.
-        ahead = gpu_bin if nvcc and os.path.dirname(nvcc) not in gpu_bin else []
-        path = [str(self.layout.tools_bin), *ahead, env.get("PATH", os.defpath), *gpu_bin]
-        own_tools = self.layout.extra(package.name).glob("installed/bin")
-        libraries = [*gpu_libraries(plan, Path(plan.environment.prefix)), *filter(None, [env.get("LD_LIBRARY_PATH")])]
-        return {
-            "PATH": ":".join([*path, f"{plan.environment.prefix}/bin", *map(str, own_tools)]),
-            **({"LD_LIBRARY_PATH": ":".join(libraries)} if libraries else {}),
-            "GIT_CEILING_DIRECTORIES": str(self.layout.sources),
-            **package.variables,
-        }
+        """Return the variables to set, on top of the site's environment, while a package is compiled."""
+        variables = {"PATH": ":".join(self._list_program_folders(plan, package))}
+        libraries = gpu_libraries(plan, Path(plan.environment.prefix))
+        if self.shell.env.get("LD_LIBRARY_PATH"):
+            libraries.append(self.shell.env["LD_LIBRARY_PATH"])
+        if libraries:
+            variables["LD_LIBRARY_PATH"] = ":".join(libraries)
+        variables["GIT_CEILING_DIRECTORIES"] = str(self.layout.sources)
+        variables.update(package.variables)
+        return variables
+
+    def _list_program_folders(self, plan: Plan, package: PackagePlan) -> list[str]:
+        """List the parts of PATH for compiling a package."""
+        site_path = self.shell.env.get("PATH", os.defpath)
+        folders = [str(self.layout.tools_bin)]
+        if self.toolchain.gpu_home:
+            gpu_bin = f"{self.toolchain.gpu_home}/bin"
+            # The toolkit goes first only if another nvcc would win, since it may sit among other programs, as in /usr.
+            nvcc = Executor(self.shell.env).which("nvcc")
+            if nvcc and os.path.dirname(nvcc) != gpu_bin:
+                folders.append(gpu_bin)
+            folders += [site_path, gpu_bin]
+        else:
+            folders.append(site_path)
+        # The environment's bin comes after the site's, so that no compiler or linker from conda displaces the site's.
+        folders.append(f"{plan.environment.prefix}/bin")
+        folders += [str(folder) for folder in self.layout.extra(package.name).glob("installed/bin")]
+        return folders
 
 
 def gpu_libraries(plan: Plan, prefix: Path) -> list[str]:
-    """For LD_LIBRARY_PATH. The official wheels' own CUDA must come first, or a module's libnvJitLink is mixed in."""
-    bundled = plan.site_packages(prefix).glob("nvidia/*/lib") if plan.environment.official else ()
-    return [*sorted(map(str, bundled)), *plan.features.libraries]
+    """List the folders of GPU libraries for LD_LIBRARY_PATH.
+
+    The CUDA that comes with the official wheels must be first, or a module's libnvJitLink is mixed in.
+    """
+    folders = []
+    if plan.environment.official:
+        folders += sorted(str(folder) for folder in plan.site_packages(prefix).glob("nvidia/*/lib"))
+    return [*folders, *plan.features.libraries]
 
 
 def describe_host(profile: Profile, caller: Mapping[str, str], *, submits: bool) -> Host:
+    """Load the site's modules, run its `setup`, unpack its MPI tarball and probe its compilers."""
     strict = strict_sections(submits)
-    entered = shell.enter(profile.site(caller, strict=strict), caller)
+    site_shell = shell.enter(profile.site(caller, strict=strict), caller)
     # A variable that is kept from the build may still be named by the profile.
-    variables = {**matching(caller, "shaping", "never", "active_prefixes"), **entered.env}
-    site = toolchain.with_cudnn(profile.site(caller, variables, strict=strict), entered.env)
-    layout, setup, mpi = Layout(site.paths.workspace), setup_effect.measure(site, caller, entered), None
+    variables = {**matching(caller, "shaping", "never", "active_prefixes"), **site_shell.env}
+    site = toolchain.with_cudnn(profile.site(caller, variables, strict=strict), site_shell.env)
+    layout = Layout(site.paths.workspace)
+    setup = setup_effect.measure(site, caller, site_shell)
+    unpacked_mpi = None
     if site.mpi.tarball:
-        mpi = mpi_tarball.unpack(Path(site.mpi.tarball), layout.mpi, entered.env)
-        entered = replace(entered, env=mpi.applied_to(entered.env))
-    found, job = toolchain.probe(site, entered), JobEnvironment(caller)
-    return Host(profile, site, layout, submits, caller, variables, entered, setup, mpi, found, job, allowance(job))
+        unpacked_mpi = mpi_tarball.unpack(Path(site.mpi.tarball), layout.mpi, site_shell.env)
+        site_shell = replace(site_shell, env=unpacked_mpi.add_to_environment(site_shell.env))
+    site_toolchain = toolchain.probe(site, site_shell)
+    job = JobEnvironment(caller)
+    return Host(
+        profile=profile,
+        site=site,
+        layout=layout,
+        submits=submits,
+        caller=caller,
+        variables=variables,
+        shell=site_shell,
+        setup=setup,
+        unpacked_mpi=unpacked_mpi,
+        toolchain=site_toolchain,
+        job=job,
+        allowance=allowance(job),
+    )

@@ -17,33 +17,60 @@ class UnpackedMpi:
     libraries: Sequence[str]
     variables: Mapping[str, str]
 
-    def applied_to(self, env: Mapping[str, str]) -> dict[str, str]:
-        paths = {"PATH": self.programs, "LD_LIBRARY_PATH": self.libraries}
-        joined = {name: ":".join(filter(None, [*folders, env.get(name)])) for name, folders in paths.items()}
-        return {**env, **joined, **self.variables}
+    def add_to_environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return a copy of `env` in which this MPI's programs and libraries are found first."""
+        extended = dict(env)
+        for name, folders in (("PATH", self.programs), ("LD_LIBRARY_PATH", self.libraries)):
+            entries = [*folders, env.get(name, "")]
+            extended[name] = ":".join(entry for entry in entries if entry)
+        extended.update(self.variables)
+        return extended
 
 
 def unpack(tarball: Path, parent: Path, env: Mapping[str, str]) -> UnpackedMpi:
-    """Each tarball gets a folder of its own, which verified builds go on using."""
+    """Unpack an MPI tarball below `parent`, unless that was done before, and find its programs and libraries.
+
+    Each tarball gets a separate folder, which verified builds go on using.
+    """
     if not tarball.is_file():
         raise UsageError(f"mpi.tarball: there is no file {tarball}")
     folder = parent / fingerprint(tarball.name, tarball.stat().st_size, tarball.stat().st_mtime_ns)
     if not folder.exists():
-        parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=parent) as scratch:
-            content = Path(scratch, "content")
-            content.mkdir()
-            Executor(env).output("tar", "--extract", "--no-same-owner", "--file", tarball, cwd=content, timeout=None)
-            with contextlib.suppress(OSError):  # another build was quicker
-                content.rename(folder)
-    wrappers = [path for depth in range(3) for path in sorted(folder.glob("*/" * depth + "bin/mpicc"))]
-    if not wrappers:
-        raise BuildError(f"mpi.tarball: {tarball} contains no bin/mpicc")
-    mpi = wrappers[0].parent.parent
-    # The others are plugins and benchmarks, of which some would shadow the site's libraries.
-    beside = [path for name in ("ucx", "ucc", "hcoll", "sharp") if (path := mpi.parent / name).is_dir()]
+        _extract_atomically(tarball, folder, env)
+    mpi_home = _find_mpi_home(tarball, folder)
+    # The tarball's other folders hold plugins and benchmarks, of which some would shadow the site's libraries.
+    components = [mpi_home, *(mpi_home.parent / name for name in ("ucx", "ucc", "hcoll", "sharp"))]
     return UnpackedMpi(
-        programs=[str(part / "bin") for part in (mpi, *beside) if (part / "bin").is_dir()],
-        libraries=[str(part / name) for part in (mpi, *beside) for name in ("lib", "lib64") if (part / name).is_dir()],
-        variables={"OPAL_PREFIX": str(mpi)},
+        programs=_list_subfolders(components, "bin"),
+        libraries=_list_subfolders(components, "lib", "lib64"),
+        variables={"OPAL_PREFIX": str(mpi_home)},
     )
+
+
+def _extract_atomically(tarball: Path, folder: Path, env: Mapping[str, str]) -> None:
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=folder.parent) as scratch:
+        content = Path(scratch, "content")
+        content.mkdir()
+        Executor(env).output("tar", "--extract", "--no-same-owner", "--file", tarball, cwd=content, timeout=None)
+        with contextlib.suppress(OSError):  # another build was quicker
+            content.rename(folder)
+
+
+def _find_mpi_home(tarball: Path, folder: Path) -> Path:
+    """Find the folder that holds bin/mpicc, at most two levels down in the unpacked tarball."""
+    for pattern in ("bin/mpicc", "*/bin/mpicc", "*/*/bin/mpicc"):
+        wrappers = sorted(folder.glob(pattern))
+        if wrappers:
+            return wrappers[0].parent.parent
+    raise BuildError(f"mpi.tarball: {tarball} contains no bin/mpicc")
+
+
+def _list_subfolders(parents: Sequence[Path], *names: str) -> list[str]:
+    """List the folders with these names that exist in each of the parents."""
+    subfolders = []
+    for parent in parents:
+        for name in names:
+            if (parent / name).is_dir():
+                subfolders.append(str(parent / name))
+    return subfolders

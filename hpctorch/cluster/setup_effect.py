@@ -1,4 +1,4 @@
-"""What a profile's `setup` lines do to a plain shell. The builder's own shell may already hold what they set."""
+"""What a profile's `setup` lines do to a plain shell. The builder's shell may already hold what they set."""
 
 import os
 from collections.abc import Mapping
@@ -11,41 +11,63 @@ from hpctorch.site.expand import references
 from hpctorch.site.model import Site
 
 WHO = ("USER", "LOGNAME")
-_STRANGER = "someone-else"
+_OTHER_USER = "someone-else"
 
 
 @dataclass(frozen=True)
 class SetupEffect:
     changes: Changes = field(default_factory=Changes)
-    lasting: Mapping[str, str] = field(default_factory=dict)  # without secrets, and what differs on every run
-    failure: str = ""  # in a plain shell; `changes` are then those to the builder's
+    # The variables that `setup` sets or unsets, without secrets and without values that differ on every run.
+    lasting: Mapping[str, str] = field(default_factory=dict)
+    # The error, if `setup` fails in a plain shell. `changes` then holds the changes to the builder's shell.
+    failure: str = ""
 
 
 def measure(site: Site, caller: Mapping[str, str], entered: shell.SiteShell) -> SetupEffect:
+    """Run `setup` in a plain shell and record what it changes. `entered` is the builder's shell after `setup`."""
     if not site.setup:
         return SetupEffect()
-    start, failure = _plain(site, caller), ""
+    start_env = _make_plain_environment(site, caller)
+    failure = ""
     try:
-        changes = Changes.of(shell.enter(site, start).from_setup)
+        changes = Changes.of(shell.enter(site, start_env).from_setup)
     except BuildError as error:
-        start, failure, changes = dict(caller), str(error), Changes.of(entered.from_setup)
+        start_env = dict(caller)
+        failure = str(error)
+        changes = Changes.of(entered.from_setup)
     recorded = changes.recorded(site.publish_env)
-    lasting = recorded.values
-    if failure or any(value not in entered.env.get(name, "") for name, value in lasting.items()):
-        again = Changes.of(shell.enter(site, start).from_setup).values
-        lasting = {name: value for name, value in lasting.items() if again.get(name) == value}
-    return SetupEffect(changes, {**lasting, **dict.fromkeys(recorded.unset, "unset")}, failure)
+    stable = recorded.values
+    differs_from_builder = any(value not in entered.env.get(name, "") for name, value in stable.items())
+    if failure or differs_from_builder:
+        # A second run shows which values differ on every run.
+        second_run = Changes.of(shell.enter(site, start_env).from_setup).values
+        stable = {name: value for name, value in stable.items() if second_run.get(name) == value}
+    unset = dict.fromkeys(recorded.unset, "unset")
+    return SetupEffect(changes, {**stable, **unset}, failure)
 
 
 def personal(site: Site, caller: Mapping[str, str]) -> list[str]:
-    """The variables that would be published, and that differ from user to user. Fails if `setup` does for another."""
-    entered = shell.enter(site, {**_plain(site, caller), **dict.fromkeys(WHO, _STRANGER)})
-    values = Changes.of(entered.from_setup).recorded(site.publish_env).values
-    return [name for name, value in values.items() if _STRANGER in value]
+    """List the variables from `setup` that would be published, and whose values differ from user to user.
+
+    Raise BuildError if `setup` fails under another user's name.
+    """
+    env = _make_plain_environment(site, caller)
+    for name in WHO:
+        env[name] = _OTHER_USER
+    changes = Changes.of(shell.enter(site, env).from_setup)
+    published = changes.recorded(site.publish_env).values
+    return [name for name, value in published.items() if _OTHER_USER in value]
 
 
-def _plain(site: Site, caller: Mapping[str, str]) -> dict[str, str]:
-    """A job's variables stay out, since its values are not those of the jobs that use the build."""
-    named = {"HOME", "MODULESHOME", "MODULEPATH", *WHO, *references("\n".join(site.setup))}
-    kept = [name for name in named if name in caller and not is_search_path(name) and not name.startswith("SLURM_")]
-    return {**{name: caller[name] for name in kept}, "PATH": os.defpath}
+def _make_plain_environment(site: Site, caller: Mapping[str, str]) -> dict[str, str]:
+    """Make a minimal environment that holds only the basic variables and the variables that `setup` refers to.
+
+    A job's variables stay out, since their values are not those of the jobs that will use the build.
+    """
+    wanted = {"HOME", "MODULESHOME", "MODULEPATH", *WHO, *references("\n".join(site.setup))}
+    env = {}
+    for name in wanted:
+        if name in caller and not is_search_path(name) and not name.startswith("SLURM_"):
+            env[name] = caller[name]
+    env["PATH"] = os.defpath
+    return env
