@@ -9,7 +9,25 @@ from hpctorch.prefill.shim import NINJA_FAILED, Settings
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
 
-settings = files.read_record(Path(sys.argv[1]), Settings)
-executor = Executor({name: value for name, value in {**os.environ, **settings.restored}.items() if value is not None})
-prefill = Prefill(settings, executor, Path(sys.argv[2]), lambda text: os.write(1, os.fsencode(f"{text}\n")))
-sys.exit(0 if prefill.run(sys.argv[3:]) else NINJA_FAILED)
+
+def _report(text: str) -> None:
+    os.write(1, os.fsencode(f"{text}\n"))
+
+
+def main() -> int:
+    settings = files.read_record(Path(sys.argv[1]), Settings)
+    build_folder = Path(sys.argv[2])
+    ninja_arguments = sys.argv[3:]
+    env = dict(os.environ)
+    for name, value in settings.restored.items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+    prefill = Prefill(settings, Executor(env), build_folder, _report)
+    if not prefill.run(ninja_arguments):
+        return NINJA_FAILED
+    return 0
+
+
+sys.exit(main())

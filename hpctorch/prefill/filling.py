@@ -21,7 +21,7 @@ from hpctorch.system import files
 from hpctorch.system.executor import Executor
 
 # How long a silent node is waited for, beyond three times the longest file.
-PATIENCE = 600
+PATIENCE_SECONDS = 600
 
 # Takes a file's number and its command. mkdir is atomic on every cluster file system.
 # A compile error stops all nodes. A killed compiler does not: its file is left to the real Ninja.
@@ -45,87 +45,138 @@ for round in {shared}/*.ninja; do NINJA_STATUS= {ninja} -k 0 -j {jobs} -f "$roun
 
 
 class Prefill:
+    """Compiles the stale files of one Ninja build into ccache."""
+
     def __init__(self, settings: Settings, executor: Executor, build: Path, say: Callable[[str], object]) -> None:
-        self.settings, self.build, self.say = settings, build, say
+        self.settings = settings
         self.executor = executor.with_env({"PWD": str(build)})
+        self.build = build
+        self.say = say
 
     def run(self, arguments: Sequence[str]) -> bool:
-        """With the arguments that Ninja was given. False if Ninja itself has failed."""
-        stale = self._stale(arguments)
-        if first := self._generators(stale):
-            if not self._ninja(*first):
+        """Fill ccache with what Ninja would compile for these arguments. Return False if Ninja itself has failed."""
+        stale = self._list_stale_commands(arguments)
+        prerequisites = self._list_prerequisites(stale)
+        if prerequisites:
+            if not self._build_with_ninja(prerequisites):
                 return False
-            stale = self._stale(arguments)
-        failed = self._fill(sorted(stale, key=lambda each: -each.cost.seconds)) if stale else []
-        return not failed or self._ninja(*failed)  # it has the last word on a failure, and reports it in its usual way
+            stale = self._list_stale_commands(arguments)
+        if not stale:
+            return True
+        longest_first = sorted(stale, key=lambda command: -command.cost.seconds)
+        failed_outputs = self._compile_on_all_nodes(longest_first)
+        if not failed_outputs:
+            return True
+        # Ninja has the last word on a failure, and reports the failure in its usual way.
+        return self._build_with_ninja(failed_outputs)
 
-    def _ninja(self, *targets: str) -> bool:
+    def _build_with_ninja(self, targets: Sequence[str]) -> bool:
+        """Let the real Ninja build the targets, and tell whether that succeeded."""
         jobs = self.executor.env.get("MAX_JOBS", "1")
-        return not self.executor.start([self.settings.ninja, "-j", jobs, *targets], self.build).wait()
+        process = self.executor.start([self.settings.ninja, "-j", jobs, *targets], self.build)
+        return process.wait() == 0
 
-    def _ask_ninja(self, *arguments: str) -> str:
-        quiet = self.executor.with_env({"NINJA_STATUS": ""})
-        return quiet.capture(self.settings.ninja, *arguments, cwd=self.build, timeout=None).out
+    def _query_ninja(self, *arguments: str) -> str:
+        quiet_executor = self.executor.with_env({"NINJA_STATUS": ""})
+        return quiet_executor.capture(self.settings.ninja, *arguments, cwd=self.build, timeout=None).out
 
-    def _stale(self, arguments: Sequence[str]) -> list[Command]:
-        # Under its own name, a dry run would stop at the rule that regenerates the manifest.
+    def _list_stale_commands(self, arguments: Sequence[str]) -> list[Command]:
+        """List the compile commands that a dry run of Ninja shows."""
+        # A dry run of build.ninja itself would stop at the rule that regenerates that file.
         wrapper = Path(self.settings.scratch, "dry-run.ninja")
         wrapper.write_text("include build.ninja\n")
-        lines = self._ask_ninja("-f", str(wrapper), "-n", "-v", *arguments).split("\n")
-        return list(filter(None, (commands.parse(line, self.settings.cached_compilers) for line in lines)))
+        stale = []
+        for line in self._query_ninja("-f", str(wrapper), "-n", "-v", *arguments).split("\n"):
+            command = commands.parse(line, self.settings.cached_compilers)
+            if command:
+                stale.append(command)
+        return stale
 
-    def _generators(self, stale: Sequence[Command]) -> list[str]:
-        """CMake's names for all that must be there before these files compile, such as generated headers."""
-        owners = {found[1] for command in stale if (found := re.search(r"CMakeFiles/([^/]+)\.dir/", command.output))}
-        listing = self._ask_ninja("-t", "targets", "all") if owners else ""
-        targets = re.findall(r"^(cmake_object_order_depends_target_(\S+)): ", listing, re.MULTILINE)
-        return [target for target, owner in targets if owner in owners]
-
-    def _fill(self, stale: Sequence[Command]) -> list[str]:
-        """Returns the output of a file that does not compile, if there is one."""
-        self.say(f"{NOTICE}compiling {len(stale)} files into ccache")
-        with tempfile.TemporaryDirectory(dir=self.settings.scratch) as shared:
-            script = self._write_scripts(stale, Path(shared))
-            # A job step for each node, so that losing one does not end the others.
-            steps = [self.executor.start([*client.step_on(node), *script], "/") for node in self.settings.other_nodes]
-            with self.executor.start(script, "/", piped=True) as here:
-                self._report(stale, here)
-            deadline = time.monotonic() + PATIENCE + 3 * stale[0].cost.seconds
-            for step in steps:
-                try:
-                    step.wait(max(0, deadline - time.monotonic()))
-                except subprocess.TimeoutExpired:
-                    step.terminate()
-            return [stale[int(number)].output for number in files.text_of(Path(shared, "failed")).split()]
-
-    def _write_scripts(self, stale: Sequence[Command], shared: Path) -> list[str]:
-        """Returns the command for a node."""
-        settings, known = self.settings, data.compiling()
-        seconds: dict[float, list[float]] = {}
+    def _list_prerequisites(self, stale: Sequence[Command]) -> list[str]:
+        """List the Ninja targets for all that must exist before the stale files compile, such as generated headers."""
+        cmake_targets = set()
         for command in stale:
-            seconds.setdefault(command.cost.memory, []).append(command.cost.seconds)
-        gigabytes = settings.memory / 2**30
-        for number, depths in enumerate(pools.rounds(seconds, settings.jobs, gigabytes - known.overhead)):
-            lines = [f"rule compile\n command = sh {shared}/file.sh $out $line\n description = finished $out"]
-            lines += [f"pool gb{size}\n depth = {depth}" for size, depth in depths.items()]
-            for index, command in enumerate(stale):
-                if command.cost.memory in depths:
-                    line = shlex.quote(command.redirected).replace("$", "$$")
-                    lines.append(f"build {index}: compile\n pool = gb{command.cost.memory}\n line = {line}")
-            files.write_text(shared / f"{number}.ninja", "\n".join([*lines, ""]), files.PRIVATE)
-        names = {"shared": shared, "build": shlex.quote(str(self.build)), "ninja": shlex.quote(settings.ninja)}
-        files.write_text(shared / "file.sh", _FILE_SCRIPT.format(**names))
-        files.write_text(shared / "node.sh", _NODE_SCRIPT.format(**names, jobs=settings.jobs))
-        files.write_text(shared / "killed", "\n".join(known.killed))
-        (shared / "claimed").mkdir()
-        return ["sh", str(shared / "node.sh")]
+            match = re.search(r"CMakeFiles/([^/]+)\.dir/", command.output)
+            if match:
+                cmake_targets.add(match[1])
+        if not cmake_targets:
+            return []
+        listing = self._query_ninja("-t", "targets", "all")
+        pairs = re.findall(r"^(cmake_object_order_depends_target_(\S+)): ", listing, re.MULTILINE)
+        return [ninja_target for ninja_target, cmake_target in pairs if cmake_target in cmake_targets]
 
-    def _report(self, stale: Sequence[Command], ninja: "subprocess.Popen[bytes]") -> None:
-        """This node passes over the files that others have claimed, so its count stands for all."""
-        count, done, whole = 0, 0.0, sum(command.cost.seconds for command in stale)
-        for line in map(os.fsdecode, ninja.stdout or ()):
-            event, _, number = line.strip().partition(" ")
+    def _compile_on_all_nodes(self, stale: Sequence[Command]) -> list[str]:
+        """Run the commands, which come longest first. Return the output of a file that does not compile, if any."""
+        self.say(f"{NOTICE}compiling {len(stale)} files into ccache")
+        with tempfile.TemporaryDirectory(dir=self.settings.scratch) as folder:
+            shared = Path(folder)
+            self._write_ninja_files(stale, shared)
+            self._write_scripts(shared)
+            node_command = ["sh", str(shared / "node.sh")]
+            # Each node gets a separate job step, so that losing one node does not end the others.
+            job_steps = []
+            for node in self.settings.other_nodes:
+                job_steps.append(self.executor.start([*client.step_on(node), *node_command], "/"))
+            with self.executor.start(node_command, "/", piped=True) as local_process:
+                self._report_progress(stale, local_process)
+            _wait_or_terminate(job_steps, PATIENCE_SECONDS + 3 * stale[0].cost.seconds)
+            failed_indexes = files.text_of(shared / "failed").split()
+            return [stale[int(index)].output for index in failed_indexes]
+
+    def _write_ninja_files(self, stale: Sequence[Command], shared: Path) -> None:
+        """Write a Ninja file for each round, with pools that keep the compilers within a node's memory."""
+        seconds_by_size: dict[float, list[float]] = {}
+        for command in stale:
+            seconds_by_size.setdefault(command.cost.memory, []).append(command.cost.seconds)
+        usable_gigabytes = self.settings.memory / 2**30 - data.compiling().overhead
+        for number, depths in enumerate(pools.rounds(seconds_by_size, self.settings.jobs, usable_gigabytes)):
+            files.write_text(shared / f"{number}.ninja", _render_ninja_file(stale, depths, shared), files.PRIVATE)
+
+    def _write_scripts(self, shared: Path) -> None:
+        """Write the script for a node and the script for a file, and create what the two scripts expect."""
+        file_script = _FILE_SCRIPT.format(shared=shared, build=shlex.quote(str(self.build)))
+        node_script = _NODE_SCRIPT.format(
+            shared=shared, ninja=shlex.quote(self.settings.ninja), jobs=self.settings.jobs
+        )
+        files.write_text(shared / "file.sh", file_script)
+        files.write_text(shared / "node.sh", node_script)
+        files.write_text(shared / "killed", "\n".join(data.compiling().killed))
+        (shared / "claimed").mkdir()
+
+    def _report_progress(self, stale: Sequence[Command], ninja: "subprocess.Popen[bytes]") -> None:
+        """Report each file that this node compiles, until this node's Ninja ends.
+
+        This node also passes over the files that other nodes have claimed, so its count stands for all nodes.
+        """
+        total_seconds = sum(command.cost.seconds for command in stale)
+        done_seconds = 0.0
+        done_count = 0
+        for line in ninja.stdout or ():
+            event, _, index = os.fsdecode(line).strip().partition(" ")
             if event == "finished":
-                count, done = count + 1, done + stale[int(number)].cost.seconds
+                done_count += 1
+                done_seconds += stale[int(index)].cost.seconds
             elif event == "compiled":  # and not a cache hit
-                self.say(f"[{count}/{len(stale)}] {done / whole:.2%} {stale[int(number)].source}")
+                self.say(f"[{done_count}/{len(stale)}] {done_seconds / total_seconds:.2%} {stale[int(index)].source}")
+
+
+def _render_ninja_file(stale: Sequence[Command], depths: pools.Depths, shared: Path) -> str:
+    """Render one round's Ninja file. Each target is a command's index in `stale`."""
+    lines = [f"rule compile\n command = sh {shared}/file.sh $out $line\n description = finished $out"]
+    for size, depth in depths.items():
+        lines.append(f"pool gb{size}\n depth = {depth}")
+    for index, command in enumerate(stale):
+        if command.cost.memory in depths:
+            escaped_line = shlex.quote(command.redirected).replace("$", "$$")
+            lines.append(f"build {index}: compile\n pool = gb{command.cost.memory}\n line = {escaped_line}")
+    return "\n".join([*lines, ""])
+
+
+def _wait_or_terminate(processes: "Sequence[subprocess.Popen[bytes]]", seconds: float) -> None:
+    """Wait for the processes, and terminate those that are still running after `seconds` in all."""
+    deadline = time.monotonic() + seconds
+    for process in processes:
+        try:
+            process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            process.terminate()
