@@ -1,4 +1,4 @@
-"""conda, mamba and micromamba, kept away from base and from the user's dotfiles."""
+"""Runs conda, mamba or micromamba, and keeps it away from base and from the user's dotfiles."""
 
 from __future__ import annotations
 
@@ -7,92 +7,90 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-import rattler
-import yaml
 
-from hpctorch.envs import prefixes
+from hpctorch.envs import micromamba, prefixes
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.secrets import redact
-from hpctorch.site.expand import expand
 from hpctorch.site.model import Conda as CondaSettings
-from hpctorch.site.schema import is_url
 from hpctorch.system import checksums, files
 from hpctorch.system.executor import Executor
 
 PROGRAMS = ("micromamba", "mamba", "conda")
-SOLVE_SECONDS = 45
 
 
 def find_program(settings: CondaSettings, executor: Executor, own: Path) -> str | None:
+    """Find micromamba, mamba or conda. `own` is the prefix where hpctorch may have installed micromamba."""
     if settings.root:
         folders = os.pathsep.join(f"{settings.root}/{folder}" for folder in ("bin", "condabin", "."))
-        found = next(filter(None, map(executor.with_env({"PATH": folders}).which, PROGRAMS)), None)
-        if not found:
+        program = _find_first_program(executor.with_env({"PATH": folders}), PROGRAMS)
+        if not program:
             raise UsageError(f"conda.root: {settings.root} contains no conda, mamba or micromamba")
-        return found
-    candidates = (*PROGRAMS, executor.env.get("MAMBA_EXE"), executor.env.get("CONDA_EXE"), str(own / "bin/micromamba"))
-    return next(filter(None, map(executor.which, filter(None, candidates))), None)
+        return program
+    env = executor.env
+    candidates = (*PROGRAMS, env.get("MAMBA_EXE"), env.get("CONDA_EXE"), str(own / micromamba.PROGRAM))
+    return _find_first_program(executor, candidates)
+
+
+def _find_first_program(executor: Executor, candidates: Sequence[str | None]) -> str | None:
+    for candidate in candidates:
+        if not candidate:
+            continue
+        program = executor.which(candidate)
+        if program:
+            return program
+    return None
 
 
 def find_environment(settings: CondaSettings, program: str, env: Mapping[str, str]) -> Path:
-    """The prefix that conda.env names."""
-    home = env.get("HOME", "")
-    installations = (str(Path(program).resolve().parent.parent), env.get("CONDA_EXE", "").removesuffix("/bin/conda"))
-    roots = [root for root in (settings.root, *installations, env.get("MAMBA_ROOT_PREFIX")) if root]
-    folders = [
-        *(f"{root}/envs" for root in roots),
-        *filter(None, env.get("CONDA_ENVS_PATH", "").split(":")),
-        *(f"{home}/{root}/envs" for root in (".conda", "micromamba", ".local/share/mamba")),
-    ]
-    candidates = [Path(folder, settings.env) for folder in folders]  # an absolute path stays itself
-    prefix = next((path for path in candidates if (path / "conda-meta").is_dir()), None)
-    is_root = prefix and (
-        (prefix / "condabin").is_dir() or any(prefix.resolve() == Path(root).resolve() for root in roots)
-    )
-    if settings.env in ("base", "root") or is_root:
+    """Find the prefix that conda.env names. Raise UsageError if there is none, or if it is a base environment."""
+    roots = _list_installations(settings, program, env)
+    prefix = None
+    for folder in _list_environment_folders(roots, env):
+        candidate = Path(folder, settings.env)  # an absolute conda.env stays as it is
+        if (candidate / "conda-meta").is_dir():
+            prefix = candidate
+            break
+    if settings.env in ("base", "root") or (prefix and _is_base_environment(prefix, roots)):
         raise UsageError(f"conda.env: {settings.env} is a base environment; name another, or leave conda.env out")
     if not prefix:
         raise UsageError(f"conda.env: no conda environment '{settings.env}'; give its full path")
     return prefix
 
 
-def _mirrored(channels: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """Their URLs, where the user's .condarc names a mirror. rattler does not read that file."""
-    path = Path(env.get("CONDARC") or f"{env.get('HOME', '')}/.condarc")
-    try:
-        settings = dict(yaml.safe_load(files.text_of(path)) or {})
-        custom = dict(settings.get("custom_channels") or {})
-    except (yaml.YAMLError, TypeError, ValueError):
-        raise UsageError(f"{path} is not a valid .condarc") from None
-    alias = env.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
-    mirrors = {name: None if is_url(name) or name.startswith("/") else custom.get(name, alias) for name in channels}
-    return [f"{expand(url, env, strict=False).rstrip('/')}/{name}" if url else name for name, url in mirrors.items()]
+def _list_installations(settings: CondaSettings, program: str, env: Mapping[str, str]) -> list[str]:
+    roots = (
+        settings.root,
+        str(Path(program).resolve().parent.parent),
+        env.get("CONDA_EXE", "").removesuffix("/bin/conda"),
+        env.get("MAMBA_ROOT_PREFIX"),
+    )
+    return [root for root in roots if root]
+
+
+def _list_environment_folders(roots: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """List the folders that hold named environments, in search order."""
+    home = env.get("HOME", "")
+    folders = [f"{root}/envs" for root in roots]
+    folders += [folder for folder in env.get("CONDA_ENVS_PATH", "").split(":") if folder]
+    folders += [f"{home}/{root}/envs" for root in (".conda", "micromamba", ".local/share/mamba")]
+    return folders
+
+
+def _is_base_environment(prefix: Path, roots: Sequence[str]) -> bool:
+    if (prefix / "condabin").is_dir():
+        return True
+    return any(prefix.resolve() == Path(root).resolve() for root in roots)
 
 
 def install_micromamba(prefix: Path, channels: Sequence[str], cache: Path, env: Mapping[str, str]) -> str:
-    import asyncio  # slow to load
-
-    channels = _mirrored(channels, env)
-
-    async def install() -> None:
-        gateway = rattler.Gateway(cache_dir=cache / "repodata")
-        solving = rattler.solve(channels, ["micromamba"], gateway, virtual_packages=rattler.VirtualPackage.detect())
-        records = await asyncio.wait_for(solving, SOLVE_SECONDS)
-        await rattler.install(records, unfinished, cache_dir=cache / "packages", show_progress=False)
-
-    unfinished = prefix.with_suffix(".part")
-    files.remove(unfinished)
+    """Install micromamba for a user who has no conda, and return the program's path."""
     try:
-        asyncio.run(install())
-    except Exception as error:  # rattler's errors share no base class
-        reason = redact(str(error)) or f"no answer after {SOLVE_SECONDS} s"
-        raise BuildError(f"no conda was found, and micromamba could not be installed: {reason}") from None
-    files.remove(prefix)
-    unfinished.rename(prefix)
-    return str(prefix / "bin/micromamba")
+        return str(micromamba.install(prefix, channels, cache, env))
+    except (BuildError, OSError) as error:
+        raise BuildError(f"no conda was found, and micromamba could not be installed: {error}") from None
 
 
-def _is_as_published(folder: Path) -> bool:
+def _is_package_intact(folder: Path) -> bool:
     """Tell whether an unpacked package has all its files, with the hashes that it gives for them."""
     try:
         listed = msgspec.json.decode((folder / "info/paths.json").read_bytes(), type=prefixes.CondaPaths)
@@ -104,42 +102,72 @@ def _is_as_published(folder: Path) -> bool:
     return not checksums.list_mismatches(folder, hashes)
 
 
+def _make_default_variables(program: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that name the settings files and limit the waiting, unless `env` already sets them."""
+    defaults = {}
+    site_settings = Path(program).resolve().parent.parent / ".condarc"
+    if site_settings.is_file():
+        defaults["MAMBARC"] = str(site_settings)
+    real_home = Path(env.get("HOME", "/"))
+    for name, file in (("CONDARC", ".condarc"), ("MAMBARC", ".mambarc"), ("NETRC", ".netrc")):
+        if (real_home / file).is_file():
+            defaults[name] = str(real_home / file)
+    # A node without a network must give up within a minute.
+    defaults["CONDA_REMOTE_CONNECT_TIMEOUT_SECS"] = "8"
+    defaults["MAMBA_REMOTE_CONNECT_TIMEOUT_SECS"] = "8"
+    defaults["CONDA_REMOTE_MAX_RETRIES"] = "1"
+    defaults["MAMBA_MAX_RETRIES"] = "1"
+    return {name: value for name, value in defaults.items() if name not in env}
+
+
+def _make_isolating_variables(home: Path, cache: Path) -> dict[str, str]:
+    """Return the variables that keep everything that conda writes inside hpctorch's cache."""
+    return {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": str(home / "cache"),
+        "XDG_DATA_HOME": str(home / "data"),
+        "MAMBA_ROOT_PREFIX": str(cache),
+        "CONDA_PKGS_DIRS": str(cache / "pkgs"),
+        "CONDA_NUMBER_CHANNEL_NOTICES": "0",
+        "CONDA_NOTIFY_OUTDATED_CONDA": "false",
+        "CONDA_AUTO_UPDATE_CONDA": "false",
+        # With links, an edit or a chmod in one environment would reach the cache and every other environment.
+        "CONDA_ALWAYS_COPY": "true",
+        "MAMBA_ALWAYS_COPY": "true",
+        "CONDA_ALWAYS_SOFTLINK": "false",
+        "MAMBA_ALWAYS_SOFTLINK": "false",
+    }
+
+
+def _format_explicit_list(source: Path, without: Sequence[str]) -> str:
+    """List an environment's packages by URL, in the format that conda installs without solving."""
+    lines = ["@EXPLICIT"]
+    for name, record in prefixes.records(source).items():
+        if name in without:
+            continue
+        if record.md5:
+            lines.append(f"{record.url}#{record.md5}")
+        else:
+            lines.append(record.url)
+    return "\n".join(lines) + "\n"
+
+
 class Conda:
+    """A conda, mamba or micromamba program, with the profile's channels and hpctorch's package cache."""
+
     def __init__(self, program: str, executor: Executor, channels: Sequence[str], cache: Path) -> None:
         self.program = program
         self.channels = ["--override-channels", *(f"--channel={channel}" for channel in channels)]
-        # They all register new environments in ~/.conda, so they get another home, with links to the user's settings.
+        # All three programs register new environments in ~/.conda, so they get another home.
+        # Variables lead them to the user's settings.
         home = cache / "home"
         home.mkdir(parents=True, exist_ok=True)
         # conda writes a private channel's URL, token and all, into its cache and into each environment.
         self.has_token = any(redact(channel) != channel for channel in channels)
         if self.has_token:
             files.make_private(cache)
-        real_home = Path(executor.env.get("HOME", "/"))
-        settings = {"CONDARC": ".condarc", "MAMBARC": ".mambarc", "NETRC": ".netrc"}
-        sites_settings = Path(program).resolve().parent.parent / ".condarc"
-        defaults = {
-            **({"MAMBARC": str(sites_settings)} if sites_settings.is_file() else {}),
-            **{name: str(real_home / file) for name, file in settings.items() if (real_home / file).is_file()},
-            # A node without a network must give up within a minute.
-            **{f"{tool}_REMOTE_CONNECT_TIMEOUT_SECS": "8" for tool in ("CONDA", "MAMBA")},
-            **{f"{tool}_MAX_RETRIES": "1" for tool in ("CONDA_REMOTE", "MAMBA")},
-        }
-        self.executor = executor.with_env(
-            {
-                **{name: value for name, value in defaults.items() if name not in executor.env},
-                "HOME": str(home),
-                **{f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("CACHE", "DATA")},
-                "MAMBA_ROOT_PREFIX": str(cache),
-                "CONDA_PKGS_DIRS": str(cache / "pkgs"),
-                "CONDA_NUMBER_CHANNEL_NOTICES": "0",
-                "CONDA_NOTIFY_OUTDATED_CONDA": "false",
-                "CONDA_AUTO_UPDATE_CONDA": "false",
-                # With links, an edit or a chmod in one environment would reach the cache and every other environment.
-                **{f"{tool}_ALWAYS_COPY": "true" for tool in ("CONDA", "MAMBA")},
-                **{f"{tool}_ALWAYS_SOFTLINK": "false" for tool in ("CONDA", "MAMBA")},
-            }
-        )
+        defaults = _make_default_variables(program, executor.env)
+        self.executor = executor.with_env(defaults | _make_isolating_variables(home, cache))
 
     def _run(self, command: str, prefix: Path, *arguments: str | Path) -> None:
         self.executor.run([self.program, command, "--yes", "--prefix", prefix, *arguments])
@@ -147,6 +175,7 @@ class Conda:
             files.make_private(prefix / "conda-meta")
 
     def create(self, prefix: Path, specs: Sequence[str]) -> None:
+        """Create an environment afresh. Do so a second time if the cache gave it a damaged package."""
         files.remove(prefix)
         self._run("create", prefix, *self.channels, *specs)
         if self.discard_damaged_packages(prefix):
@@ -154,53 +183,59 @@ class Conda:
             self._run("create", prefix, *self.channels, *specs)
 
     def install(self, prefix: Path, specs: Sequence[str]) -> None:
+        """Add packages, and leave the installed ones as they are."""
         self._run("install", prefix, "--freeze-installed", *self.channels, *specs)
 
     def swap(self, prefix: Path, specs: Sequence[str]) -> None:
-        """Unlike `install`, this may change what is there."""
+        """Install packages, and let conda change the installed ones to suit them."""
         self._run("install", prefix, *self.channels, *specs)
 
     def drop(self, prefix: Path, names: Sequence[str]) -> None:
-        """Remove these and nothing else."""
+        """Remove the named packages, but not the packages that depend on them."""
         self._run("remove", prefix, "--force", "--offline", *names)
 
     def _find_in_cache(self, record: prefixes.CondaRecord) -> list[Path]:
-        """Find a package's unpacked copies. micromamba keeps one at the top of its cache or under its URL."""
+        """Find a package's unpacked copies. micromamba keeps a copy at the top of its cache or under its URL."""
         top = Path(self.executor.env["CONDA_PKGS_DIRS"])
         name = f"{record.name}-{record.version}-{record.build}"
-        places = {top / name, top / os.path.dirname(record.url.replace("://", "/", 1)) / name}
+        channel_folder = os.path.dirname(record.url.replace("://", "/", 1))
+        places = {top / name, top / channel_folder / name}
         if record.extracted_package_dir and Path(record.extracted_package_dir).is_relative_to(top):
             places.add(Path(record.extracted_package_dir))
         return [folder for folder in places if folder.is_dir()]
 
     def discard_damaged_packages(self, prefix: Path) -> bool:
-        """Remove from the cache each package of an environment that differs from its own hashes. Tell if any did."""
+        """Remove from the cache each package of an environment that differs from its hashes. Tell whether any did."""
         is_damaged = False
         for record in prefixes.records(prefix).values():
             for folder in self._find_in_cache(record):
-                if not _is_as_published(folder):
+                if not _is_package_intact(folder):
                     files.remove(folder)
                     is_damaged = True
         return is_damaged
 
     def refill_cache(self, prefix: Path, scratch: Path) -> bool:
-        """Fetch again the packages of an environment that the cache has lost, so that a job can clone it offline."""
+        """Fetch again the packages of an environment that the cache has lost, so that a job can clone it offline.
+
+        Tell whether any package was lost.
+        """
         self.discard_damaged_packages(prefix)
-        if all(map(self._find_in_cache, prefixes.records(prefix).values())):
+        if all(self._find_in_cache(record) for record in prefixes.records(prefix).values()):
             return False
         self.clone(prefix, scratch, offline=False)
         files.remove(scratch)
         return True
 
     def clone(self, source: Path, prefix: Path, *, offline: bool, without: Sequence[str] = ()) -> None:
-        """The same conda packages, and whatever pip or the user put on top of them. `offline` is for our own."""
+        """Copy an environment: its conda packages, and whatever pip or the user put on top of them.
+
+        `offline` is for an environment that hpctorch made, whose packages are in hpctorch's cache.
+        """
         files.remove(prefix)
-        records = [record for name, record in prefixes.records(source).items() if name not in without]
-        locators = [each.url + (f"#{each.md5}" if each.md5 else "") for each in records]
         listing = prefix.with_name(f"{prefix.name}.txt")
-        files.write_text(listing, "\n".join(["@EXPLICIT", *locators, ""]), files.PRIVATE)
+        files.write_text(listing, _format_explicit_list(source, without), files.PRIVATE)
         try:
-            if offline:  # `check` has looked at the cache
+            if offline:  # the check step has looked at the cache
                 self._run("create", prefix, *self.channels, "--file", listing, "--offline")
             else:
                 self.create(prefix, ["--file", str(listing)])
