@@ -1,7 +1,7 @@
-"""The C++ and OpenMP runtimes of a conda environment, against those of the site's compiler.
+"""Compares the C++ and OpenMP runtimes of a conda environment with those of the site's compiler, and repairs them.
 
 Python's RPATH makes the environment's copy win, whatever LD_LIBRARY_PATH says. A repair adds a file and repoints a
-link, so that conda's own files keep their hashes.
+link, so that conda's files keep their hashes.
 """
 
 from __future__ import annotations
@@ -17,52 +17,74 @@ from hpctorch.system.executor import Executor
 
 @dataclass(frozen=True)
 class Shortfall:
+    """What an environment's runtime library lacks, and which library could replace it."""
+
     missing: str  # a symbol version that the compiler's code may need
-    good: Path
+    good: Path  # a library that has that version
 
 
-def _of_compiler(executor: Executor, compiler: str, name: str) -> Path | None:
-    if condition := data.checks().runtimes[name].only_if_linked:
+def _find_compiler_runtime(executor: Executor, compiler: str, name: str) -> Path | None:
+    """Find the compiler's copy of a runtime library. Return None if the compiler has none, or does not link it."""
+    condition = data.checks().runtimes[name].only_if_linked
+    if condition:
         flag, library = condition
         link = executor.capture(compiler, "-###", flag, "-x", "c++", "/dev/null")
         if link.ok and library not in link.text:
             return None
     path = Path(executor.capture(compiler, f"-print-file-name={name}").out.strip())
-    return path.resolve() if path.is_absolute() and path.exists() else None
+    if path.is_absolute() and path.exists():
+        return path.resolve()
+    return None
 
 
-def _lacks(present: Path, needed: Path, name: str) -> str:
-    has, needs = elf.defined_versions(present), elf.defined_versions(needed)
+def _find_missing_version(library: Path, compiler_runtime: Path, name: str) -> str | None:
+    """Return the newest symbol version of the compiler's runtime, if `library` has only older ones."""
+    present = elf.defined_versions(library)
+    needed = elf.defined_versions(compiler_runtime)
     for family in data.checks().runtimes[name].families:
-        if elf.newest(has, family) < (newest := elf.newest(needs, family)):
-            return f"{family}_{'.'.join(map(str, newest))}"
-    return ""
+        newest_needed = elf.newest(needed, family)
+        if elf.newest(present, family) < newest_needed:
+            number = ".".join(str(part) for part in newest_needed)
+            return f"{family}_{number}"
+    return None
 
 
 def shortfall(executor: Executor, compiler: str, prefix: Path, name: str) -> Shortfall | None:
-    present, needed = prefix / "lib" / name, _of_compiler(executor, compiler, name)
-    if not (needed and present.exists() and (missing := _lacks(present, needed, name))):
+    """Find what the environment's runtime library `name` lacks. Return None if the library is new enough."""
+    library = prefix / "lib" / name
+    compiler_runtime = _find_compiler_runtime(executor, compiler, name)
+    if not compiler_runtime or not library.exists():
         return None
-    # conda may have a good one that the link passes over, and its packages were built against that.
-    own = [
-        path for path in sorted(present.parent.glob(f"{name}.*")) if elf.is_elf(path) and not _lacks(path, needed, name)
-    ]
-    return Shortfall(missing, own[-1] if own else needed)
+    missing = _find_missing_version(library, compiler_runtime, name)
+    if not missing:
+        return None
+    # conda may have a good library that the link passes over. Prefer that, since conda's packages were built with it.
+    replacement = compiler_runtime
+    for path in sorted(library.parent.glob(f"{name}.*")):
+        if elf.is_elf(path) and not _find_missing_version(path, compiler_runtime, name):
+            replacement = path
+    return Shortfall(missing, replacement)
 
 
 def repair(executor: Executor, compiler: str, prefix: Path, only: str = "") -> list[str]:
-    """Says what it did."""
-    done = []
-    for name, row in data.checks().runtimes.items():
-        if name.startswith(only) and (found := shortfall(executor, compiler, prefix, name)):
-            good, was = found.good, (prefix / "lib" / name).resolve().name
-            if good.parent != prefix / "lib":
-                good = prefix / "lib" / f"hpctorch-{good.name}"
-                with files.replacing(good) as fresh:
-                    shutil.copy(found.good, fresh)
-            for link in (name, *row.also):
-                files.replace_symlink(prefix / "lib" / link, good.name)
-            done.append(
-                f"repaired the environment's {name}: {was} lacks {found.missing}, so {found.good} takes its place"
-            )
-    return done
+    """Replace each runtime library that is too old and whose name starts with `only`. Return a message for each."""
+    lib = prefix / "lib"
+    messages = []
+    for name, runtime in data.checks().runtimes.items():
+        if not name.startswith(only):
+            continue
+        found = shortfall(executor, compiler, prefix, name)
+        if not found:
+            continue
+        old_name = (lib / name).resolve().name
+        replacement = found.good
+        if replacement.parent != lib:
+            replacement = lib / f"hpctorch-{found.good.name}"
+            with files.replacing(replacement) as fresh:
+                shutil.copy(found.good, fresh)
+        for link in (name, *runtime.also):
+            files.replace_symlink(lib / link, replacement.name)
+        messages.append(
+            f"repaired the environment's {name}: {old_name} lacks {found.missing}, so {found.good} takes its place"
+        )
+    return messages
