@@ -1,1 +1,1 @@
-"""Where a package's sources come from, and what they say of themselves."""
+"""Fetches the sources of packages, and reads what those sources say of themselves."""

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,65 +17,81 @@ from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Checkout
 from hpctorch.system.files import text_of
 
 
-def _build_files(name: str, tree: Path) -> tuple[dict[str, Any], list[str]]:
-    """pyproject.toml, and what setup.py requires in plain text."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about escapes in old sources
-            return tomli.loads(text_of(tree / "pyproject.toml")), _install_requires(
-                ast.parse(text_of(tree / "setup.py"))
-            )
-    except (tomli.TOMLDecodeError, SyntaxError) as error:
-        raise BuildError(f"{name}'s setup.py or pyproject.toml cannot be read: {error}") from None
-
-
-def requirements_of(name: str, tree: Path) -> tuple[list[str], list[str]]:
-    """To build any package, and to run it."""
-    project, listed = _build_files(name, tree)
-    published = re.findall(r"^Requires-Dist: (.*)", text_of(tree / "PKG-INFO").partition("\n\n")[0], re.MULTILINE)
-    to_run = published or project.get("project", {}).get("dependencies") or listed
-    to_build = project.get("build-system", {}).get("requires", [])
-    return [*filter(_is_requirement, to_build)], [*filter(_is_requirement, to_run)]
-
-
 def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
+    """Read what the plan needs to know about a source tree that has a version.txt, as torch and torchvision do."""
     try:
         version = str(Version(text_of(tree / "version.txt")))
     except InvalidVersion:
         raise BuildError(f"{name}.source does not contain {name}: it has no version.txt with a version") from None
-    project, listed = _build_files(name, tree)
-    system = project.get("build-system", {})
-    to_build = system.get("requires", [])
-    to_run = project.get("project", {}).get("dependencies") or listed
+    pyproject, install_requires = _read_build_files(name, tree)
+    build_system = pyproject.get("build-system", {})
+    to_build = build_system.get("requires", [])
+    to_run = pyproject.get("project", {}).get("dependencies") or install_requires
     if name == "torch" and not to_run:
         to_run = data.packages().usual_requirements
-    # A checkout may wrap the backend in one of its own, and then only requires it.
-    is_scikit = any(re.match(r"scikit[-_]build[-_]core", line) for line in [system.get("build-backend", ""), *to_build])
     return Checkout(
         identity=identity,
         commit=commit,
         version=version,
-        front_end=SCIKIT_BUILD if is_scikit else SETUPTOOLS,
+        front_end=SCIKIT_BUILD if _uses_scikit_build(build_system) else SETUPTOOLS,
         has_cmake_only_flag="--cmake-only" in text_of(tree / "setup.py"),
-        requirements=[line for line in (*to_build, *to_run) if _is_requirement(line)],
+        requirements=_keep_valid_requirements([*to_build, *to_run]),
         triton=text_of(tree / data.packages().triton_pin).strip(),
     )
 
 
-def _install_requires(setup: ast.Module) -> list[str]:
-    return [
-        item.value
-        for node in ast.walk(setup)
-        if isinstance(node, (ast.Assign, ast.keyword))
-        if (node.arg if isinstance(node, ast.keyword) else ast.unparse(node.targets[0])) == "install_requires"
-        for item in getattr(node.value, "elts", ())
-        if isinstance(item, ast.Constant) and isinstance(item.value, str)
-    ]
+def requirements_of(name: str, tree: Path) -> tuple[list[str], list[str]]:
+    """Return what the source tree of any package requires in order to be built, and in order to run."""
+    pyproject, install_requires = _read_build_files(name, tree)
+    metadata_headers = text_of(tree / "PKG-INFO").partition("\n\n")[0]
+    published = re.findall(r"^Requires-Dist: (.*)", metadata_headers, re.MULTILINE)
+    to_run = published or pyproject.get("project", {}).get("dependencies") or install_requires
+    to_build = pyproject.get("build-system", {}).get("requires", [])
+    return _keep_valid_requirements(to_build), _keep_valid_requirements(to_run)
 
 
-def _is_requirement(line: str) -> bool:
+def _read_build_files(name: str, tree: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return the content of pyproject.toml, and the requirements that setup.py lists as plain strings."""
     try:
-        Requirement(line)
-    except InvalidRequirement:
-        return False
-    return True
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python warns of invalid escapes in old sources
+            pyproject = tomli.loads(text_of(tree / "pyproject.toml"))
+            setup = ast.parse(text_of(tree / "setup.py"))
+            return pyproject, _find_install_requires(setup)
+    except (tomli.TOMLDecodeError, SyntaxError) as error:
+        raise BuildError(f"{name}'s setup.py or pyproject.toml cannot be read: {error}") from None
+
+
+def _uses_scikit_build(build_system: dict[str, Any]) -> bool:
+    # A checkout may wrap scikit-build-core in another backend, and then names it only among the requirements.
+    lines = [build_system.get("build-backend", ""), *build_system.get("requires", [])]
+    return any(re.match(r"scikit[-_]build[-_]core", line) for line in lines)
+
+
+def _find_install_requires(setup: ast.Module) -> list[str]:
+    """Find the string literals in any variable or keyword argument that is named install_requires."""
+    requirements = []
+    for node in ast.walk(setup):
+        if isinstance(node, ast.keyword):
+            name = node.arg
+        elif isinstance(node, ast.Assign):
+            name = ast.unparse(node.targets[0])
+        else:
+            continue
+        if name != "install_requires":
+            continue
+        for item in getattr(node.value, "elts", ()):
+            if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                requirements.append(item.value)
+    return requirements
+
+
+def _keep_valid_requirements(lines: Iterable[str]) -> list[str]:
+    valid = []
+    for line in lines:
+        try:
+            Requirement(line)
+        except InvalidRequirement:
+            continue
+        valid.append(line)
+    return valid

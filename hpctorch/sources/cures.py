@@ -1,4 +1,4 @@
-"""Applies data/cures.yaml to a source tree."""
+"""Applies the fixes of data/cures.yaml to a source tree."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,21 +11,23 @@ _MARK = "// hpctorch has applied its cure {}.\n"
 
 
 def needed(tree: Path) -> Iterator[str]:
-    """Yield the names of the cures that a source tree needs, or has already been given."""
-    for cure in data.cures():
-        text = files.text_of(tree / cure.file)
-        has_fault = all(old in text for old in cure.replace) or _MARK.format(cure.name) in text
-        has_own_cure = cure.unless and re.search(cure.unless, files.text_of(tree / cure.witness))
-        if has_fault and not has_own_cure:
-            yield cure.name
+    """Yield the names of the fixes that a source tree needs, or has already been given."""
+    for fix in data.cures():
+        text = files.text_of(tree / fix.file)
+        has_fault = all(old in text for old in fix.replace)
+        is_applied = _MARK.format(fix.name) in text
+        is_fixed_upstream = fix.unless and re.search(fix.unless, files.text_of(tree / fix.witness))
+        if (has_fault or is_applied) and not is_fixed_upstream:
+            yield fix.name
 
 
 def apply(tree: Path, names: Collection[str]) -> None:
-    """Apply the named cures, unless the tree has them already."""
-    for cure in data.cures():
-        text = files.text_of(tree / cure.file)
-        if cure.name not in names or _MARK.format(cure.name) in text:
+    """Apply the named fixes, unless the tree has them already."""
+    for fix in data.cures():
+        text = files.text_of(tree / fix.file)
+        mark = _MARK.format(fix.name)
+        if fix.name not in names or mark in text:
             continue
-        for old, new in cure.replace.items():
+        for old, new in fix.replace.items():
             text = text.replace(old, new)
-        files.write_text(tree / cure.file, text + _MARK.format(cure.name), keep_mode=True)
+        files.write_text(tree / fix.file, text + mark, keep_mode=True)

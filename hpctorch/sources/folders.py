@@ -1,63 +1,95 @@
-"""Copies of folders and tarballs, and what identifies them."""
+"""Copies source folders, unpacks tarballs, and notices when either changes.
+
+`ours` names hpctorch's folders. They may lie inside a source folder, and are no part of the sources.
+"""
+
+from __future__ import annotations
 
 import os
 import shutil
 import stat
-from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from urllib.parse import unquote_to_bytes, urlsplit
 
-from hpctorch.errors import BuildError
-from hpctorch.secrets import redact
-from hpctorch.sources.git import CONNECT_SECONDS, Git
+from hpctorch.sources.git import Git
 from hpctorch.system import files
+from hpctorch.system.downloads import download as download
 from hpctorch.system.executor import Executor
 
 
-def _plain_files(folder: Path, ours: Iterable[Path]) -> list[str]:
-    """Without an earlier build, and without a workspace that lies inside."""
-    return list(files.walk(folder, skip={".git", "build", *(os.path.relpath(path, folder) for path in ours)}))
+def _list_plain_folder(folder: Path, ours: Iterable[Path]) -> list[str]:
+    """List a folder that is not a git checkout, without an earlier build and without a workspace that lies inside."""
+    skipped = {".git", "build"}
+    skipped.update(os.path.relpath(path, folder) for path in ours)
+    return list(files.walk(folder, skip=skipped))
 
 
 def folder_state(git: Git, folder: Path, ours: Iterable[Path]) -> object:
-    """Changes whenever the content does: a checkout's commit and diff, or any other folder's sizes and times."""
-    if commit := git.head(folder):
+    """Return a value that changes whenever a folder's content does.
+
+    The value is the commit and the changes of a git checkout, or the sizes and times of any other folder's files.
+    """
+    commit = git.head(folder)
+    if commit:
         return commit, list(git.changes(folder))
-    paths = ((name, folder / name) for name in _plain_files(folder, ours))
-    return [(name, path.lstat().st_size, path.lstat().st_mtime_ns) for name, path in paths if not path.is_dir()]
+    state = []
+    for name in _list_plain_folder(folder, ours):
+        path = folder / name
+        if not path.is_dir():
+            status = path.lstat()
+            state.append((name, status.st_size, status.st_mtime_ns))
+    return state
 
 
 def names_in(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
-    return git.working_files(folder) if git.head(folder) else _plain_files(folder, ours)
+    """List the files, links and folders that belong to the sources, relative to `folder`."""
+    if git.head(folder):
+        return git.list_working_files(folder)
+    return _list_plain_folder(folder, ours)
 
 
-def activity(git: Git, path: Path, ours: Iterable[Path]) -> object:
-    """Differs if a folder's file or a tarball was written in between, even if it was then changed back."""
-    paths = [os.path.join(path, name) for name in names_in(git, path, ours)] if path.is_dir() else [path.resolve()]
-    seen = ((each, os.lstat(each)) for each in paths)
-    return [(each, status.st_size, status.st_ctime_ns) for each, status in seen if not stat.S_ISDIR(status.st_mode)]
+def read_write_times(git: Git, path: Path, ours: Iterable[Path]) -> object:
+    """Return a value that changes when a tarball or a folder's file is written, even if it is then changed back."""
+    paths: Sequence[str | Path]
+    if path.is_dir():  # noqa: SIM108
+        paths = [os.path.join(path, name) for name in names_in(git, path, ours)]
+    else:
+        paths = [path.resolve()]
+    times = []
+    for file in paths:
+        status = os.lstat(file)
+        if not stat.S_ISDIR(status.st_mode):
+            times.append((file, status.st_size, status.st_ctime_ns))
+    return times
+
+
+def _list_parents(name: str) -> list[Path]:
+    """List the folders above a relative path, innermost first, and without the final `.`."""
+    return list(Path(name).parents)[:-1]
 
 
 def is_behind_a_link(root: Path, name: str) -> bool:
-    return any((root / parent).is_symlink() for parent in list(Path(name).parents)[:-1])
+    """Tell whether any folder between `root` and `name` is a symlink."""
+    return any((root / parent).is_symlink() for parent in _list_parents(name))
 
 
 def make_parents(tree: Path, name: str) -> None:
-    """As real folders, in place of any link or file."""
-    for parent in reversed(list(Path(name).parents)[:-1]):
-        if (tree / parent).is_symlink() or (tree / parent).is_file():
-            (tree / parent).unlink()
+    """Create the folders above `name` as real folders, in place of any link or file."""
+    for parent in reversed(_list_parents(name)):
+        path = tree / parent
+        if path.is_symlink() or path.is_file():
+            path.unlink()
     (tree / name).parent.mkdir(parents=True, exist_ok=True)
 
 
 def copy_entry(folder: Path, tree: Path, name: str) -> None:
-    """Never through a link, which may lead to the user's own files."""
-    original, copy = folder / name, tree / name
+    """Copy one file, link or empty folder. Never write through a link, which may lead to the user's files."""
+    original = folder / name
+    copy = tree / name
     if is_behind_a_link(folder, name):
         return  # git still lists what was in a folder that has become a link
     make_parents(tree, name)
-    if original.is_symlink() or copy.is_symlink() or not (original.is_dir() and copy.is_dir()):
+    if not (_is_real_folder(original) and _is_real_folder(copy)):
         files.remove(copy)
     if original.is_symlink():
         copy.symlink_to(os.readlink(original))
@@ -69,45 +101,28 @@ def copy_entry(folder: Path, tree: Path, name: str) -> None:
             copy.chmod(copy.stat().st_mode | 0o111)
 
 
+def _is_real_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
 def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> None:
+    """Copy a source folder to the new folder `tree`. The copy of a git checkout knows its commit."""
     tree.mkdir(parents=True)
     for name in names_in(git, folder, ours):
         copy_entry(folder, tree, name)
-    if commit := git.head(folder):
+    commit = git.head(folder)
+    if commit:
         git.label(tree, commit)
 
 
-def download(url: str, path: Path, env: Mapping[str, str]) -> None:
-    """Download a file, with the proxies and certificates that `env` names. A module or `setup` may have set those."""
-    from unittest.mock import patch  # slow to load
-
-    with patch.dict(os.environ, env, clear=True):
-        _download(url, path)
-
-
-def _download(url: str, path: Path) -> None:
-    import urllib.request  # slow to load
-
-    try:
-        parts = urlsplit(url)
-        login, _, host = parts.netloc.rpartition("@")  # urllib would take it for part of the host's name
-        has_login = bool(login) and parts.scheme.startswith("http")
-        request = urllib.request.Request(parts._replace(netloc=host).geturl() if has_login else url)
-        if has_login:
-            request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote_to_bytes(login)).decode()}")
-        with urllib.request.build_opener().open(request, timeout=CONNECT_SECONDS) as response:  # noqa: SIM117
-            with files.replacing(path) as fresh, fresh.open("wb") as file:
-                shutil.copyfileobj(response, file)
-    except (OSError, ValueError) as error:
-        raise BuildError(redact(f"cannot download {url}: {error}")) from None
-
-
 def unpack(executor: Executor, tarball: Path, tree: Path) -> None:
-    """The top folder that most tarballs have is left out."""
+    """Unpack a tarball as `tree`, without the top folder that most tarballs have."""
     unpacked = files.empty_folder(tree.with_suffix(".part"))
-    executor.run(
-        ["tar", "--extract", "--no-same-owner", "--no-same-permissions", "--touch", "--file", tarball], unpacked
-    )
-    top = list(unpacked.iterdir())
-    (top[0] if len(top) == 1 and top[0].is_dir() and not top[0].is_symlink() else unpacked).rename(tree)
+    options = ["--extract", "--no-same-owner", "--no-same-permissions", "--touch"]
+    executor.run(["tar", *options, "--file", tarball], unpacked)
+    entries = list(unpacked.iterdir())
+    if len(entries) == 1 and _is_real_folder(entries[0]):
+        entries[0].rename(tree)
+    else:
+        unpacked.rename(tree)
     files.remove(unpacked)

@@ -1,4 +1,4 @@
-"""The kinds of place that a package's sources come from. Each knows how to identify and copy its own."""
+"""The kinds of place that a package's sources come from. Each kind knows how to identify and copy the sources."""
 
 from __future__ import annotations
 
@@ -14,46 +14,56 @@ from hpctorch.plan.versions import Source
 from hpctorch.site.schema import is_url
 from hpctorch.sources import folders
 from hpctorch.sources.git import Git
-from hpctorch.system import files
+from hpctorch.system import downloads, files
 from hpctorch.system.executor import Executor
 
 
 @dataclass
 class Origin:
+    """The place that one package's sources come from."""
+
     source: Source
     executor: Executor
     cache: Path
-    skipped: Sequence[Path]  # hpctorch's own folders, which may lie inside a source folder
+    skipped: Sequence[Path]  # hpctorch's folders, which may lie inside a source folder
     pins: MutableMapping[str, str]  # the commit that each branch or tag had when it was first fetched
     environment: Environment | None
     say: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self.git = Git(self.executor)
+        self.path: Path | None = None  # set only for sources on this file system
         location = self.source.location.removeprefix("file://")
-        self.path = Path(location) if location and not is_url(location) and self.source.kind != "pip" else None
+        if location and not is_url(location) and self.source.kind != "pip":
+            self.path = Path(location)
 
     @property
     def follows_updates(self) -> bool:
-        """Whether only --update looks for a change."""
+        """Tell whether hpctorch looks for a change in the sources only with --update."""
         return True
 
     def state(self) -> object:
-        """Changes when local sources do. It must be cheap, since every `build` asks."""
+        """Return a value that changes when local sources do. This must be cheap, since every `build` asks."""
         return None
 
     def activity(self) -> object:
-        """Differs if local sources were written in between."""
-        return None if self.follows_updates or not self.path else folders.activity(self.git, self.path, self.skipped)
+        """Return a value that changes when local sources are written, even if they are then changed back."""
+        if self.follows_updates or not self.path:
+            return None
+        return folders.read_write_times(self.git, self.path, self.skipped)
 
     def revision(self, state: object, *, update: bool) -> str:
+        """Return the commit or digest that identifies the sources, and download them first if that is needed."""
         raise NotImplementedError
 
     def lay_out(self, revision: str, tree: Path) -> None:
+        """Put a copy of the sources into the new folder `tree`."""
         raise NotImplementedError
 
 
 class Repository(Origin):
+    """A tag, branch or commit of a git repository."""
+
     def revision(self, state: object, *, update: bool) -> str:
         key = fingerprint(asdict(self.source))
         if update or key not in self.pins:
@@ -65,6 +75,8 @@ class Repository(Origin):
 
 
 class Folder(Origin):
+    """A local folder, which may be a git checkout with uncommitted changes."""
+
     follows_updates = False
 
     def state(self) -> object:
@@ -78,20 +90,27 @@ class Folder(Origin):
 
 
 class Tarball(Origin):
+    """A tarball, on this file system or at a URL."""
+
     @property
     def follows_updates(self) -> bool:
         return not self.path
 
     @property
     def _file(self) -> Path:
-        return self.path or self.cache / "downloads" / fingerprint(self.source.location)
+        if self.path:
+            return self.path
+        return self.cache / "downloads" / fingerprint(self.source.location)
 
     def state(self) -> object:
-        return self.path and (self.path.stat().st_size, self.path.stat().st_ctime_ns)
+        if not self.path:
+            return None
+        status = self.path.stat()
+        return status.st_size, status.st_ctime_ns
 
     def revision(self, state: object, *, update: bool) -> str:
         if not self.path and (update or not self._file.exists()):
-            folders.download(self.source.location, self._file, self.executor.env)
+            downloads.download(self.source.location, self._file, self.executor.env)
         return files.digest(self._file)
 
     def lay_out(self, revision: str, tree: Path) -> None:
@@ -99,31 +118,41 @@ class Tarball(Origin):
 
 
 class Index(Origin):
+    """A requirement whose sources pip downloads."""
+
     @property
     def _folder(self) -> Path:
         assert self.environment
         return self.cache / "downloads" / fingerprint(self.source.location, self.environment.python)
 
     def revision(self, state: object, *, update: bool) -> str:
-        if self.environment and (update or not self._folder.is_dir()):
+        folder = self._folder
+        if self.environment and (update or not folder.is_dir()):
             pip = Pip(self.executor, self.environment.prefix, self.cache, self.say)
-            pip.download_source(self.source.location, self._folder)
-        paths = (self._folder / name for name in files.walk(self._folder, skip={".git"}) if ".egg-info" not in name)
-        return fingerprint([(path.name, files.digest(path)) for path in paths if path.is_file()])
+            pip.download_source(self.source.location, folder)
+        digests = []
+        for name in files.walk(folder, skip={".git"}):
+            path = folder / name
+            if ".egg-info" not in name and path.is_file():
+                digests.append((path.name, files.digest(path)))
+        return fingerprint(digests)
 
     def lay_out(self, revision: str, tree: Path) -> None:
         folders.copy_folder(self.git, self._folder, tree, ())
 
 
 class Backend(Origin):
-    """hpctorch's own MPI backend, which is installed with hpctorch."""
+    """The sources of hpctorch's MPI backend, which are installed with hpctorch."""
 
     FOLDER = data.FOLDER.with_name("backend")
     follows_updates = False
 
     def _list_files(self) -> list[Path]:
-        patterns = ("setup.py", "glue.cpp", "hpctorch_mpi/*.py")
-        return sorted(path.relative_to(self.FOLDER) for pattern in patterns for path in self.FOLDER.glob(pattern))
+        names = []
+        for pattern in ("setup.py", "glue.cpp", "hpctorch_mpi/*.py"):
+            for path in self.FOLDER.glob(pattern):
+                names.append(path.relative_to(self.FOLDER))
+        return sorted(names)
 
     def state(self) -> object:
         return {str(name): files.digest(self.FOLDER / name) for name in self._list_files()}
