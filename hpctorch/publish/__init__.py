@@ -1,1 +1,1 @@
-"""What users source or load, and who may read it."""
+"""Writes the scripts and modulefiles by which jobs use a build, and opens the build to other users."""

@@ -1,4 +1,4 @@
-"""activate.sh: POSIX shell that gives a job the build and everything it was built with."""
+"""Writes activate.sh: POSIX shell that gives a job the build and everything it was built with."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from hpctorch.cluster import shell
 from hpctorch.cluster.description import Host
 from hpctorch.envs import guard
 from hpctorch.plan.changes import Changes, separator_of
-from hpctorch.publish.job_env import Build, changes_for, gone
+from hpctorch.publish.job_env import Build, describe_missing_python, make_job_changes
 from hpctorch.slurm import launching
 from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
@@ -39,43 +39,62 @@ done
 
 
 def activated(script: Path) -> list[str]:
-    """Runs the command that follows it."""
+    """Return the start of a command line that sources `script` and then runs the rest of the command line."""
     return ["/bin/sh", "-c", '. "$0" && exec "$@"', str(script)]
 
 
-def unless_active(build: Path, modules: Sequence[str], script: Path, python: Path | None = None) -> str:
-    """Lines of shell that source `script`, unless the build is active with its modules, and `python` comes first."""
-    wanted = [("${HPCTORCH_BUILD-}", str(build)), ("$PATH", f"{build}/bin")]
-    wanted += [("${LOADEDMODULES-}", name) for name in modules]  # a job may have purged them since
-    wanted += [("$(command -v python)", str(python))] if python else []
-    tests = [f'case ":{text}:" in *{quote(f":{entry}:")}*) ;; *) hp_active=false ;; esac' for text, entry in wanted]
-    return "\n".join(["hp_active=true", *tests, f"$hp_active || . {quote(str(script))} || exit"])
+def format_activate_if_needed(build: Path, modules: Sequence[str], script: Path, python: Path | None = None) -> str:
+    """Return shell lines that source `script`, unless the build and its modules are active and `python` comes first."""
+    # Each pair is a shell expression for a list with colons, and an entry that the list must have.
+    required = [("${HPCTORCH_BUILD-}", str(build)), ("$PATH", f"{build}/bin")]
+    for module in modules:  # a job may have purged the modules since it activated the build
+        required.append(("${LOADEDMODULES-}", module))
+    if python:
+        required.append(("$(command -v python)", str(python)))
+    lines = ["hp_active=true"]
+    for expression, entry in required:
+        pattern = quote(f":{entry}:")
+        lines.append(f'case ":{expression}:" in *{pattern}*) ;; *) hp_active=false ;; esac')
+    lines.append(f"$hp_active || . {quote(str(script))} || exit")
+    return "\n".join(lines)
 
 
 def write(build: Build, from_setup: Changes | None = None) -> None:
-    """With `from_setup`, it runs no `setup`, whose files others may not be able to read.
+    """Write a build's activate.sh, and the scripts that go with it.
 
-    The scripts hold the profile's values, and so are private until the build is published.
+    With `from_setup`, activate.sh applies those changes and runs no `setup`, whose files others may not be able to
+    read. The scripts hold the profile's values, and so are private until the build is published.
     """
-    host, folder = build.host, build.folder
-    setup, python = folder / "setup.bash", build.prefix / "bin/python"
-    runs_setup = bool(host.site.setup) and not from_setup
-    body = [
-        f"[ -x {quote(str(python))} ] || {{ echo {quote(f'hpctorch: {gone(python)}')} >&2; return 1; }}",
-        *_modules(host),
-        *([f"hpctorch_setup=$(bash {quote(str(setup))}) || return", 'eval "$hpctorch_setup"'] if runs_setup else []),
-        *(_as_shell(from_setup) if from_setup else []),
-        guard.DROP_UV_PINS,
-        *_as_shell(changes_for(build)),
-        "# A purge spares the files that are read, and a repair needs this one to find the same packages.",
-        f"[ ! -r {quote(str(folder / MANIFEST))} ] || read -r hpctorch_setup <{quote(str(folder / MANIFEST))} || true",
-        "hash -r",
-    ]
-    lines = [
-        f"# Build {folder.name} of site {quote(host.site.name)}. In any POSIX shell: . {folder}/activate.sh",
-        *([shell.LOAD_FUNCTION] if host.site.modules else []),
-        "hpctorch_activate() {",
-        *(f"  {line}" for line in body),
+    setup_script = build.folder / "setup.bash"
+    runs_setup = bool(build.host.site.setup) and not from_setup
+    setup_lines = []
+    if runs_setup:
+        setup_lines = [f"hpctorch_setup=$(bash {quote(str(setup_script))}) || return", 'eval "$hpctorch_setup"']
+    elif from_setup:
+        setup_lines = _format_changes(from_setup)
+    activate_text = _format_activate_script(build, setup_lines)
+
+    # The order makes sure that activate.sh never names a setup.bash that is not there.
+    if runs_setup:
+        files.write_text(setup_script, _format_setup_script(build.host), files.PRIVATE)
+    files.write_text(build.folder / "activate.sh", activate_text, files.PRIVATE)
+    if not runs_setup:
+        setup_script.unlink(missing_ok=True)
+
+    _write_rank_wrapper(build)
+    if build.entry:
+        _write_container_run_script(build)
+
+
+def _format_activate_script(build: Build, setup_lines: Sequence[str]) -> str:
+    site = build.host.site
+    folder = build.folder
+    lines = [f"# Build {folder.name} of site {quote(site.name)}. In any POSIX shell: . {folder}/activate.sh"]
+    if site.modules:
+        lines.append(shell.LOAD_FUNCTION)
+    lines.append("hpctorch_activate() {")
+    lines += [f"  {line}" for line in _format_activate_body(build, setup_lines)]
+    lines += [
         "}",
         "# Module systems are not written for set -u.",
         "case $- in *u*) hpctorch_nounset=-u ;; *) hpctorch_nounset=+u ;; esac",
@@ -87,47 +106,81 @@ def write(build: Build, from_setup: Changes | None = None) -> None:
         f'$hpctorch_result || echo "hpctorch: build {folder.name} could not be activated" >&2',
         "$hpctorch_result",
     ]
-    if runs_setup:
-        code = [
-            *shell.setup_preamble(host.site, host.shell.init),
-            *(f"eval {quote(line)} || exit 1" for line in host.site.setup),
-        ]
-        files.write_text(setup, _SETUP_TEMPLATE.replace("@LINES@", "\n".join(code)), files.PRIVATE)
-    files.write_text(folder / "activate.sh", "\n".join(lines) + "\n", files.PRIVATE)
-    if not runs_setup:
-        setup.unlink(missing_ok=True)
-    activating = [] if build.entry else [unless_active(folder, host.shell.modules, folder / "activate.sh")]
-    wrapper = launching.wrapper_script(activating, quote(str(folder / RUN_SCRIPT)) if build.entry else "")
-    files.write_text(folder / "bin" / launching.WRAPPER, wrapper, 0o777)
-    if build.entry:
-        inside = activated(folder / "activate.sh")
-        purpose = "Runs a command in the container, with this build active."
-        script = f'#!/bin/sh\n# {purpose}\nexec {join([*build.entry, *inside])} "$@"\n'
-        files.write_text(folder / RUN_SCRIPT, script, 0o700)
+    return "\n".join(lines) + "\n"
 
 
-def _modules(host: Host) -> list[str]:
-    modules, entered = host.site.modules, host.shell
-    if not modules:
-        return []
+def _format_activate_body(build: Build, setup_lines: Sequence[str]) -> list[str]:
+    """Return the lines of the shell function hpctorch_activate."""
+    python = build.prefix / "bin/python"
+    complaint = quote(f"hpctorch: {describe_missing_python(python)}")
+    manifest = quote(str(build.folder / MANIFEST))
     return [
-        f"command -v module >/dev/null || . {quote(entered.init)}",
-        f'[ -n "$MODULEPATH" ] || export MODULEPATH={quote(entered.module_path)}',
-        *([f"{shell.purge_line(modules)} || return"] if modules.purge else []),
-        "hpctorch_pythonpath=$PYTHONPATH",
-        *(f"module use {quote(folder)}" for folder in modules.use),
-        *(f"hpctorch_load {quote(name)} || return" for name in entered.modules),
-        *(f"module unload {quote(name)} || return" for name in modules.unload),
-        "# What the modules added is for the site's own Python.",
-        'if [ -n "$hpctorch_pythonpath" ]; then PYTHONPATH=$hpctorch_pythonpath; else unset PYTHONPATH; fi',
+        f"[ -x {quote(str(python))} ] || {{ echo {complaint} >&2; return 1; }}",
+        *_format_module_loads(build.host),
+        *setup_lines,
+        guard.DROP_UV_PINS,
+        *_format_changes(make_job_changes(build)),
+        "# A purge spares the files that are read, and a repair needs this one to find the same packages.",
+        f"[ ! -r {manifest} ] || read -r hpctorch_setup <{manifest} || true",
+        "hash -r",
     ]
 
 
-def _as_shell(changes: Changes) -> list[str]:
+def _format_setup_script(host: Host) -> str:
+    lines = list(shell.setup_preamble(host.site, host.shell.init))
+    lines += [f"eval {quote(line)} || exit 1" for line in host.site.setup]
+    return _SETUP_TEMPLATE.replace("@LINES@", "\n".join(lines))
+
+
+def _write_rank_wrapper(build: Build) -> None:
+    """Write the script that starts each rank, which enters the container or else activates the build."""
+    folder = build.folder
+    if build.entry:
+        wrapper = launching.wrapper_script([], quote(str(folder / RUN_SCRIPT)))
+    else:
+        activate = format_activate_if_needed(folder, build.host.shell.modules, folder / "activate.sh")
+        wrapper = launching.wrapper_script([activate], "")
+    files.write_text(folder / "bin" / launching.WRAPPER, wrapper, 0o777)
+
+
+def _write_container_run_script(build: Build) -> None:
+    command = join([*build.entry, *activated(build.folder / "activate.sh")])
+    script = f'#!/bin/sh\n# Runs a command in the container, with this build active.\nexec {command} "$@"\n'
+    files.write_text(build.folder / RUN_SCRIPT, script, 0o700)
+
+
+def _format_module_loads(host: Host) -> list[str]:
+    """Return shell lines that load the modules with which the build was made."""
+    modules = host.site.modules
+    if not modules:
+        return []
+    lines = [
+        f"command -v module >/dev/null || . {quote(host.shell.init)}",
+        f'[ -n "$MODULEPATH" ] || export MODULEPATH={quote(host.shell.module_path)}',
+    ]
+    if modules.purge:
+        lines.append(f"{shell.purge_line(modules)} || return")
+    lines.append("hpctorch_pythonpath=$PYTHONPATH")
+    lines += [f"module use {quote(folder)}" for folder in modules.use]
+    lines += [f"hpctorch_load {quote(name)} || return" for name in host.shell.modules]
+    lines += [f"module unload {quote(name)} || return" for name in modules.unload]
+    lines += [
+        "# What the modules added is for the site's own Python.",
+        'if [ -n "$hpctorch_pythonpath" ]; then PYTHONPATH=$hpctorch_pythonpath; else unset PYTHONPATH; fi',
+    ]
+    return lines
+
+
+def _format_changes(changes: Changes) -> list[str]:
+    """Return shell lines that apply changes to the environment."""
     lines = [f"unset {name}" for name in changes.unset]
     for name, entries in changes.prepended.items():
         separator = separator_of(name)
-        lines.append(f'export {name}={quote(separator.join(entries))}"${{{name}:+{separator}${name}}}"')
+        added = quote(separator.join(entries))
+        lines.append(f'export {name}={added}"${{{name}:+{separator}${name}}}"')
     for name, entries in changes.appended.items():
-        lines.append(f'export {name}="${{{name}:+${name}:}}"{quote(":".join(entries))}')
-    return lines + [f"export {name}={quote(value)}" for name, value in changes.assigned.items()]
+        added = quote(":".join(entries))
+        lines.append(f'export {name}="${{{name}:+${name}:}}"{added}')
+    for name, value in changes.assigned.items():
+        lines.append(f"export {name}={quote(value)}")
+    return lines

@@ -1,4 +1,4 @@
-"""Which build `current` names, and which ones `module avail` lists."""
+"""Decides which build `current` names, and which builds `module avail` lists."""
 
 from pathlib import Path
 
@@ -10,13 +10,14 @@ from hpctorch.workspace.state import Workspace
 
 
 def is_published(workspace: Workspace, build_id: str, site: Site) -> bool:
-    """It has its modulefiles and, if there is an audience, is open to that."""
-    has_modulefiles = modulefiles.name_of(workspace.layout.builds / build_id) == site.module_name
-    return has_modulefiles and site.publish in ("", workspace.state.audiences.get(build_id))
+    """Tell whether a build has its modulefiles and, if the profile names an audience, is open to that audience."""
+    if modulefiles.name_of(workspace.layout.builds / build_id) != site.module_name:
+        return False
+    return site.publish in ("", workspace.state.audiences.get(build_id))
 
 
 def make_current(workspace: Workspace, build_id: str) -> str:
-    """Returns what its owner should know."""
+    """Point `current` at a build. Return a warning for the build's owner, or an empty string."""
     files.replace_symlink(workspace.layout.current, Path(workspace.layout.builds.name, build_id))
     refresh_index(workspace)
     if workspace.state.audiences and build_id not in workspace.state.audiences:
@@ -25,9 +26,9 @@ def make_current(workspace: Workspace, build_id: str) -> str:
 
 
 def refresh_index(workspace: Workspace) -> None:
-    """Where others read the list, it holds only what they can load."""
+    """Update the builds that `module avail` lists. If other users read the list, it holds only what they can load."""
     verified = workspace.verified()
-    published = [name for name in verified if name in workspace.state.audiences]
+    published = [build_id for build_id in verified if build_id in workspace.state.audiences]
     modulefiles.index(workspace.layout, published or verified, workspace.current)
     if published and workspace.layout.modulefiles.exists():
         Audience.named(EVERYONE).admit(workspace.layout.modulefiles)

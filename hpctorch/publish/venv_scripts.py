@@ -1,4 +1,4 @@
-"""A venv's scripts: however its Python is reached, it runs with the build's modules and variables."""
+"""Writes a venv's scripts, so that its Python runs with the build's modules and variables however it is started."""
 
 import re
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 from shlex import join, quote
 
 from hpctorch import scripts
-from hpctorch.publish.activation import unless_active
+from hpctorch.publish.activation import format_activate_if_needed
 from hpctorch.slurm import launching
 from hpctorch.system import elf, files
 
@@ -38,34 +38,58 @@ test $_activation_status = 0
 
 
 def write(venv: Path, build: Path, prefix: Path, modules: Sequence[str]) -> None:
-    """`venv` is as Python's own venv module has left it."""
-    folder, python = venv / "bin", (prefix / "bin/python").resolve()
-    helper = shutil.copy(Path(scripts.__file__).with_name("shells.py"), venv / "hpctorch-shells.py")
-    names = {"helper": f"{python} -I -S {quote(str(helper))}", "folders": join([str(build), str(venv), *modules])}
-    heading = f"# Activates this venv, and {build}/activate.sh under it.\n"
-    for name, template in _ACTIVATE.items():
-        # csh expands its history even between quotes.
-        words = {key: text.replace("!", "\\!") for key, text in names.items()} if name.endswith(".csh") else names
-        files.write_text(folder / name, heading + template.format(**words))
-    files.remove(folder / "Activate.ps1")
-
-    activating = unless_active(build, modules, folder / "activate", folder / "python")
-    files.write_text(folder / launching.WRAPPER, launching.wrapper_script([activating]), 0o777)
-    # Python finds its venv by the name that it is started under. -p keeps bash from reading $BASH_ENV.
-    for path in [path for path in folder.glob("*") if path.resolve() == python]:
-        files.write_text(path, f'#!/bin/bash -p\n{activating}\nexec -a {quote(str(path))} {python} "$@"\n', 0o777)
-    # The build's own scripts, such as torchrun and pip, name a Python that cannot see this venv's packages.
-    for script in sorted((prefix / "bin").iterdir()):
-        if _is_python_script(script) and not (folder / script.name).exists():
-            run = f'exec {quote(str(folder / "python"))} {quote(str(script))} "$@"'
-            files.write_text(folder / script.name, f"#!/bin/sh\n{run}\n", 0o777)
-    # Activating this venv ends the one that hpctorch itself is installed in.
-    if (command := Path(sys.executable).with_name("hpctorch")).exists():
+    """Replace the scripts in a venv that Python's venv module has just made."""
+    folder = venv / "bin"
+    python = (prefix / "bin/python").resolve()
+    _write_activate_scripts(venv, build, python, modules)
+    activate = format_activate_if_needed(build, modules, folder / "activate", folder / "python")
+    files.write_text(folder / launching.WRAPPER, launching.wrapper_script([activate]), 0o777)
+    _wrap_python_links(folder, python, activate)
+    _wrap_build_scripts(folder, prefix)
+    # Activating this venv deactivates the venv that hpctorch itself is installed in.
+    command = Path(sys.executable).with_name("hpctorch")
+    if command.exists():
         files.replace_symlink(folder / command.name, command)
 
 
+def _write_activate_scripts(venv: Path, build: Path, python: Path, modules: Sequence[str]) -> None:
+    helper_script = shutil.copy(Path(scripts.__file__).with_name("shells.py"), venv / "hpctorch-shells.py")
+    heading = f"# Activates this venv, and {build}/activate.sh under it.\n"
+    for name, template in _ACTIVATE.items():
+        helper = f"{python} -I -S {quote(str(helper_script))}"
+        folders = join([str(build), str(venv), *modules])
+        if name.endswith(".csh"):
+            # csh expands its history even between quotes.
+            helper = helper.replace("!", "\\!")
+            folders = folders.replace("!", "\\!")
+        files.write_text(venv / "bin" / name, heading + template.format(helper=helper, folders=folders))
+    files.remove(venv / "bin/Activate.ps1")
+
+
+def _wrap_python_links(folder: Path, python: Path, activate: str) -> None:
+    """Replace each link to the build's Python with a script that first runs the shell lines `activate`."""
+    # The links lead through each other, so all are found before the first is replaced.
+    links = [path for path in folder.glob("*") if path.resolve() == python]
+    for link in links:
+        # Python finds its venv by the name that it is started under. -p keeps bash from reading $BASH_ENV.
+        script = f'#!/bin/bash -p\n{activate}\nexec -a {quote(str(link))} {python} "$@"\n'
+        files.write_text(link, script, 0o777)
+
+
+def _wrap_build_scripts(folder: Path, prefix: Path) -> None:
+    """Make the build's scripts, such as torchrun and pip, run with the venv's Python.
+
+    The Python that they name cannot see the venv's packages.
+    """
+    for script in sorted((prefix / "bin").iterdir()):
+        wrapper = folder / script.name
+        if _is_python_script(script) and not wrapper.exists():
+            command = join([str(folder / "python"), str(script)])
+            files.write_text(wrapper, f'#!/bin/sh\nexec {command} "$@"\n', 0o777)
+
+
 def _is_python_script(path: Path) -> bool:
-    """With a long path, pip writes a first line for sh, and a second that starts Python."""
+    """Tell whether a file is a Python script. With a long path, pip starts it with a line for sh, then for Python."""
     if not path.is_file() or elf.is_elf(path):
         return False
     with path.open("rb") as file:
