@@ -1,14 +1,14 @@
-"""The CUDA toolkit, cuDNN and NCCL. None of this needs a GPU."""
+"""Checks of the CUDA toolkit, cuDNN and NCCL. None of them needs a GPU."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, failed, fault, ok
-from hpctorch.diagnose.checks.toolchain import compile_as
-from hpctorch.diagnose.checks.versions import judge
+from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, explain_failure, fault, ok
+from hpctorch.diagnose.checks.toolchain import run_compiler
+from hpctorch.diagnose.checks.versions import judge_version
 from hpctorch.finding import Finding
 from hpctorch.plan.variables import library_folder
 from hpctorch.site.model import Gpu
@@ -17,103 +17,148 @@ from hpctorch.system.files import text_of
 EXTENSION_BUILDER = "torch/utils/cpp_extension.py"
 
 
-def _cuda_of(subject: Subject) -> Gpu | None:
-    gpu = subject.site.gpu
-    return gpu if gpu and gpu.kind == "cuda" else None
+def _get_cuda_settings(context: Subject) -> Gpu | None:
+    gpu = context.site.gpu
+    if gpu and gpu.kind == "cuda":
+        return gpu
+    return None
 
 
-def _nvcc(subject: Subject) -> str:
-    return f"{subject.toolchain.gpu_home}/bin/nvcc"
+def _locate_nvcc(context: Subject) -> str:
+    return f"{context.toolchain.gpu_home}/bin/nvcc"
 
 
-def _headers(subject: Subject) -> Path:
-    return Path(subject.toolchain.gpu_target or subject.toolchain.gpu_home, "include")
+def _locate_cuda_headers(context: Subject) -> Path:
+    return Path(context.toolchain.gpu_target or context.toolchain.gpu_home, "include")
 
 
-def cuda(subject: Subject) -> Iterator[Finding]:
-    if not _cuda_of(subject):
+def check_cuda(context: Subject) -> Iterator[Finding]:
+    """Check that nvcc runs, matches the CUDA headers, and has a version that this torch supports."""
+    if not _get_cuda_settings(context):
         return
-    found, fix = subject.toolchain.gpu_release, "set cuda.home to one complete toolkit"
-    if not found:
-        yield failed(f"{_nvcc(subject)} does not run", subject.capture(_nvcc(subject), "--version"), fix)
+    nvcc = _locate_nvcc(context)
+    release = context.toolchain.gpu_release
+    fix = "set cuda.home to one complete toolkit"
+    if not release:
+        yield explain_failure(f"{nvcc} does not run", context.capture(nvcc, "--version"), fix)
         return
-    header = _headers(subject) / "cuda_runtime_api.h"
-    codes = [int(code) for code in re.findall(r"#define\s+CUDART_VERSION\s+(\d+)", text_of(header))]
-    stated = f"{codes[0] // 1000}.{codes[0] % 1000 // 10}" if codes else "missing"
-    if stated != found:
-        yield fault("nvcc and the CUDA headers do not match", f"nvcc is {found}; {header} is {stated}", fix)
-    yield from judge(subject, "cuda", found, f"{_nvcc(subject)} is {found}", "load a CUDA{}, and set cuda.home to it")
+
+    header = _locate_cuda_headers(context) / "cuda_runtime_api.h"
+    header_release = _read_header_release(header) or "missing"
+    if header_release != release:
+        yield fault("nvcc and the CUDA headers do not match", f"nvcc is {release}; {header} is {header_release}", fix)
+    yield judge_version(context, "cuda", release, f"{nvcc} is {release}", "load a CUDA{}, and set cuda.home to it")
 
 
-def nvcc(subject: Subject) -> Iterator[Finding]:
-    gpu = _cuda_of(subject)
-    if not gpu or not (release := subject.toolchain.gpu_release):
+def _read_header_release(header: Path) -> str | None:
+    """Read the CUDA release from CUDART_VERSION, in which 12040 stands for 12.4."""
+    match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", text_of(header))
+    if not match:
+        return None
+    code = int(match[1])
+    return f"{code // 1000}.{code % 1000 // 10}"
+
+
+def check_nvcc(context: Subject) -> Iterator[Finding]:
+    """Check that nvcc has every architecture of cuda.arch, and compiles a kernel with the host compiler."""
+    cuda = _get_cuda_settings(context)
+    if not cuda:
         return
-    host = subject.executor.env["CUDAHOSTCXX"]
-    command = [_nvcc(subject), "-ccbin", host, "-c", str(PROGRAMS / "kernel.cu"), "-o", "kernel.o"]
-    names = [arch.removesuffix("+PTX") for arch in gpu.arch]
-    targets = {name: "-gencode=arch=compute_{0},code=sm_{0}".format(name.replace(".", "")) for name in names}
+    release = context.toolchain.gpu_release
+    if not release:
+        return
+    host_compiler = context.executor.env["CUDAHOSTCXX"]
+    command = [_locate_nvcc(context), "-ccbin", host_compiler, "-c", str(PROGRAMS / "kernel.cu"), "-o", "kernel.o"]
+    architectures = [arch.removesuffix("+PTX") for arch in cuda.arch]
+
     problems = []
-    for name in names:
-        if "nsupported gpu architecture" in (answer := subject.capture(*command, targets[name], "--dryrun")).text:
-            fix = f"remove {name} from cuda.arch, or load a CUDA that has it"
-            problems.append(fault(f"CUDA {release} does not have the architecture {name}", answer.text, fix))
-            del targets[name]
-    listed = re.search(r"supported_arches = \[([^]]*)\]", subject.source(EXTENSION_BUILDER))
-    for name in targets if listed and subject.site.torchvision else ():
-        if listed and name not in re.findall(r"[\w.]+", listed[1]):
-            summary = f"this torch cannot build torchvision for the architecture {name}"
-            evidence = f"{EXTENSION_BUILDER} lists {' '.join(listed[1].split())}"
-            fix = "build a newer torch, or give an older architecture with +PTX in cuda.arch"
-            problems.append(fault(summary, evidence, fix))
-    if not (answer := subject.capture(*command, *list(targets.values())[:1], timeout=120)).ok:
+    gencode_flags = {arch: _format_gencode_flag(arch) for arch in architectures}
+    for arch in architectures:
+        result = context.capture(*command, gencode_flags[arch], "--dryrun")
+        if "nsupported gpu architecture" in result.text:
+            fix = f"remove {arch} from cuda.arch, or load a CUDA that has it"
+            problems.append(fault(f"CUDA {release} does not have the architecture {arch}", result.text, fix))
+            del gencode_flags[arch]
+    problems.extend(_check_torchvision_architectures(context, gencode_flags))
+
+    first_flag = list(gencode_flags.values())[:1]
+    result = context.capture(*command, *first_flag, timeout=120)
+    if not result.ok:
         fix = "set torch.env.CUDAHOSTCXX to a compiler that this CUDA supports"
-        problems.append(failed(f"nvcc {release} cannot compile with {host}", answer, fix))
-    yield from problems or [ok(f"compiles with {host}, and has {', '.join(names)}")]
+        problems.append(explain_failure(f"nvcc {release} cannot compile with {host_compiler}", result, fix))
+
+    yield from problems
+    if not problems:
+        yield ok(f"compiles with {host_compiler}, and has {', '.join(architectures)}")
 
 
-def _versions(subject: Subject, name: str, root: str) -> list[str] | Finding:
-    """What programs/NAME.c prints once it is linked against the library under `root`."""
-    fix = f"set cuda.{name} to the folder that has include/{name}.h and lib/lib{name}.so"
-    library = Path(library_folder(root, subject.toolchain), f"lib{name}.so")
-    for needed in (Path(root, f"include/{name}.h"), library):
-        if not needed.exists():
-            return fault(f"{root} does not contain {name}", f"there is no {needed}", fix)
-    includes = [f"-I{root}/include", f"-I{_headers(subject)}"]
-    answer = compile_as(subject, "c", *includes, PROGRAMS / f"{name}.c", library, "-o", name)
-    if answer.ok:
-        answer = subject.capture(subject.scratch / name)
-    return answer.out.split() if answer.ok else failed(f"a program cannot use the {name} in {root}", answer, fix)
+def _format_gencode_flag(arch: str) -> str:
+    number = arch.replace(".", "")
+    return f"-gencode=arch=compute_{number},code=sm_{number}"
 
 
-def _library(subject: Subject, name: str, root: str) -> Iterator[Finding]:
-    found = _versions(subject, name, root)
-    if isinstance(found, Finding):
-        yield found
+def _check_torchvision_architectures(context: Subject, architectures: Iterable[str]) -> Iterator[Finding]:
+    """Yield a fault for each architecture that is unknown to torch's extension builder, which builds torchvision."""
+    match = re.search(r"supported_arches = \[([^]]*)\]", context.read_source(EXTENSION_BUILDER))
+    if not match or not context.site.torchvision:
         return
-    header, loaded, *for_cuda = found
-    fix = f"set cuda.{name} to one complete installation, and load no other"
-    if header != loaded:
-        evidence = f"the header is {header}; the library that loads is {loaded}"
-        yield fault(f"{name}'s header and library do not match", evidence, fix)
-    elif for_cuda and (release := subject.toolchain.gpu_release) and for_cuda[0] != release.partition(".")[0]:
-        yield fault(f"this {name} is for another CUDA", f"it was built for CUDA {for_cuda[0]}; nvcc is {release}", fix)
-    else:
-        yield from judge(subject, name, loaded, f"{root} has {loaded}", f"load a {name}{{}}, and set cuda.{name} to it")
+    supported = re.findall(r"[\w.]+", match[1])
+    for arch in architectures:
+        if arch not in supported:
+            summary = f"this torch cannot build torchvision for the architecture {arch}"
+            evidence = f"{EXTENSION_BUILDER} lists {' '.join(match[1].split())}"
+            fix = "build a newer torch, or give an older architecture with +PTX in cuda.arch"
+            yield fault(summary, evidence, fix)
 
 
-def cudnn(subject: Subject) -> Iterator[Finding]:
-    gpu = _cuda_of(subject)
-    if not (gpu and subject.is_on("USE_CUDNN")):
+def check_cudnn(context: Subject) -> Iterator[Finding]:
+    cuda = _get_cuda_settings(context)
+    if not cuda or not context.is_on("USE_CUDNN"):
         return
-    if isinstance(gpu.cudnn, str) and gpu.cudnn:
-        yield from _library(subject, "cudnn", gpu.cudnn)
+    if isinstance(cuda.cudnn, str) and cuda.cudnn:
+        yield _check_cuda_library(context, "cudnn", cuda.cudnn)
     else:
         evidence = "there is no include/cudnn.h in the toolkit, in the modules' folders or in /usr"
         fix = "load cuDNN's module or set cuda.cudnn to its folder; to build without cuDNN, --set cuda.cudnn=false"
         yield fault("no cuDNN was found", evidence, fix)
 
 
-def nccl(subject: Subject) -> Iterator[Finding]:
-    if (gpu := _cuda_of(subject)) and isinstance(gpu.nccl, str) and gpu.nccl and subject.is_on("USE_NCCL"):
-        yield from _library(subject, "nccl", gpu.nccl)
+def check_nccl(context: Subject) -> Iterator[Finding]:
+    cuda = _get_cuda_settings(context)
+    if cuda and isinstance(cuda.nccl, str) and cuda.nccl and context.is_on("USE_NCCL"):
+        yield _check_cuda_library(context, "nccl", cuda.nccl)
+
+
+def _check_cuda_library(context: Subject, name: str, root: str) -> Finding:
+    """Link programs/NAME.c against the library under `root`, run the program, and judge the versions it prints."""
+    fix = f"set cuda.{name} to the folder that has include/{name}.h and lib/lib{name}.so"
+    library = Path(library_folder(root, context.toolchain), f"lib{name}.so")
+    for needed in (Path(root, f"include/{name}.h"), library):
+        if not needed.exists():
+            return fault(f"{root} does not contain {name}", f"there is no {needed}", fix)
+
+    includes = [f"-I{root}/include", f"-I{_locate_cuda_headers(context)}"]
+    result = run_compiler(context, "c", *includes, PROGRAMS / f"{name}.c", library, "-o", name)
+    if result.ok:
+        result = context.capture(context.scratch / name)
+    if not result.ok:
+        return explain_failure(f"a program cannot use the {name} in {root}", result, fix)
+    return _judge_library_versions(context, name, root, result.out.split())
+
+
+def _judge_library_versions(context: Subject, name: str, root: str, versions: list[str]) -> Finding:
+    """Judge the versions of a library's header, of the copy that loads and, if given, of the CUDA it was built for."""
+    header_version, loaded_version, *built_for = versions
+    fix = f"set cuda.{name} to one complete installation, and load no other"
+    if header_version != loaded_version:
+        evidence = f"the header is {header_version}; the library that loads is {loaded_version}"
+        return fault(f"{name}'s header and library do not match", evidence, fix)
+
+    if built_for:
+        release = context.toolchain.gpu_release
+        if release and built_for[0] != release.partition(".")[0]:
+            evidence = f"it was built for CUDA {built_for[0]}; nvcc is {release}"
+            return fault(f"this {name} is for another CUDA", evidence, fix)
+
+    fix_template = f"load a {name}{{}}, and set cuda.{name} to it"
+    return judge_version(context, name, loaded_version, f"{root} has {loaded_version}", fix_template)

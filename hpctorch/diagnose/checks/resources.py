@@ -1,82 +1,118 @@
-"""Disk, memory, and a request that Slurm will start."""
+"""Checks of disk space, of memory, and of the request to Slurm."""
 
+from __future__ import annotations
+
+import math
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.diagnose.checks.subject import Subject, fault, for_the_job, ok
+from hpctorch.diagnose.checks.subject import Subject, defer_to_job, fault, ok
 from hpctorch.finding import UNCHECKED, WARNING, Finding
 from hpctorch.site.model import Site
 from hpctorch.slurm import batch
 from hpctorch.slurm import client as scheduler
+from hpctorch.system.executor import CommandResult
 from hpctorch.text import duration, size
 
+MB = 2**20
 GB = 2**30
+MEMORY_UNITS = {"K": 2**10, "M": MB, "G": GB, "T": 2**40}
 
 
-def _need(subject: Subject, name: str) -> float:
-    """The table is for all of PyTorch. Smaller sources need less."""
-    known = data.checks()
-    return known.needs["gpu" if subject.site.gpu else "cpu"][name] * min(1, subject.source_files / known.source_files)
+def _estimate_need(context: Subject, resource: str) -> float:
+    """Estimate how much of a resource the build needs, in GB or as a number of files.
+
+    The table's figures are for all of PyTorch, so they are scaled down for smaller sources.
+    """
+    table = data.checks()
+    build_kind = "gpu" if context.site.gpu else "cpu"
+    scale = min(1, context.source_files / table.source_files)
+    return table.needs[build_kind][resource] * scale
 
 
-def _shortages(folder: Path, key: str, needed_bytes: float, needed_files: float) -> Iterator[Finding]:
+def _find_shortage(folder: Path, key: str, needed_bytes: float, needed_files: float) -> Finding | None:
+    """Return a fault if the folder lacks space or inodes, or cannot be written. `key` is its key under `paths`."""
     fix = f"free some disk space, or move it: --set paths.{key}=DIR"
-    free = os.statvfs(folder)
-    if free.f_bavail * free.f_frsize < needed_bytes:
-        evidence = f"{size(free.f_bavail * free.f_frsize)} free, and about {size(needed_bytes)} needed"
-        yield fault(f"{folder} has too little free space", evidence, fix)
-    elif free.f_files and free.f_favail < needed_files:  # some file systems have no count
-        yield fault(f"{folder} has too few inodes", f"{free.f_favail} free, and about {needed_files:.0f} needed", fix)
-    else:
-        try:  # a quota does not show in statvfs
-            with tempfile.TemporaryFile(dir=folder) as trial:
-                trial.write(bytes(1 << 16))
-                trial.flush()
-                os.fsync(trial.fileno())
-        except OSError as error:
-            yield fault(f"{folder} cannot be written", str(error), fix)
+    stats = os.statvfs(folder)
+    free_bytes = stats.f_bavail * stats.f_frsize
+    if free_bytes < needed_bytes:
+        evidence = f"{size(free_bytes)} free, and about {size(needed_bytes)} needed"
+        return fault(f"{folder} has too little free space", evidence, fix)
+
+    # Some file systems do not count inodes, and report a total of 0.
+    if stats.f_files and stats.f_favail < needed_files:
+        evidence = f"{stats.f_favail} free, and about {needed_files:.0f} needed"
+        return fault(f"{folder} has too few inodes", evidence, fix)
+
+    # A quota does not show in statvfs, so try to write.
+    try:
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(bytes(64 * 1024))
+            trial.flush()
+            os.fsync(trial.fileno())
+    except OSError as error:
+        return fault(f"{folder} cannot be written", str(error), fix)
+    return None
 
 
-def disk(subject: Subject) -> Iterator[Finding]:
-    paths = subject.site.paths
+def check_disk(context: Subject) -> Iterator[Finding]:
+    """Check that the workspace and the cache have room for the build."""
+    paths = context.site.paths
+    workspace_gb = _estimate_need(context, "result")
+    cache_gb = 0.0
     # A build that resumes has its build tree already.
-    is_started = (subject.tree / "build/build.ninja").exists()
-    needs = {name: _need(subject, name) for name in ("tree", "result", "cache")}
-    in_workspace, in_cache = needs["result"] + (0 if is_started else needs["tree"]), 0 if is_started else needs["cache"]
+    if not (context.tree / "build/build.ninja").exists():
+        workspace_gb += _estimate_need(context, "tree")
+        cache_gb = _estimate_need(context, "cache")
     if paths.cache.stat().st_dev == paths.workspace.stat().st_dev:
-        in_workspace += in_cache
-    problems = [
-        *_shortages(paths.workspace, "workspace", in_workspace * GB, _need(subject, "result_files")),
-        *_shortages(paths.cache, "cache", in_cache * GB, _need(subject, "cache_files")),
-    ]
-    yield from problems or [ok("the workspace and the cache have enough free space")]
+        workspace_gb += cache_gb
+
+    workspace_files = _estimate_need(context, "result_files")
+    cache_files = _estimate_need(context, "cache_files")
+    workspace_shortage = _find_shortage(paths.workspace, "workspace", workspace_gb * GB, workspace_files)
+    cache_shortage = _find_shortage(paths.cache, "cache", cache_gb * GB, cache_files)
+    if workspace_shortage:
+        yield workspace_shortage
+    if cache_shortage:
+        yield cache_shortage
+    if not workspace_shortage and not cache_shortage:
+        yield ok("the workspace and the cache have enough free space")
 
 
-def tmpdir(subject: Subject) -> Iterator[Finding]:
-    if not subject.tmp or (subject.host.submits and not subject.tmp.is_relative_to(subject.site.paths.workspace)):
-        yield for_the_job("the free space in TMPDIR")
+def check_tmpdir(context: Subject) -> Iterator[Finding]:
+    """Check that TMPDIR has room for the temporary files of all compile jobs."""
+    tmp = context.tmp
+    if not tmp or (context.host.submits and not tmp.is_relative_to(context.site.paths.workspace)):
+        yield defer_to_job("the free space in TMPDIR")
         return
-    jobs = 1 if subject.host.submits else int(subject.plan.first.variables["MAX_JOBS"])
-    needed = max(2**20, (_need(subject, "tmp") + _need(subject, "tmp_per_job") * jobs) * GB)
-    yield from list(_shortages(subject.tmp, "tmp", needed, 10 + 10 * jobs)) or [
-        ok(f"{subject.tmp} has enough free space")
-    ]
+    jobs = 1 if context.host.submits else int(context.plan.first.variables["MAX_JOBS"])
+    needed_gb = _estimate_need(context, "tmp") + _estimate_need(context, "tmp_per_job") * jobs
+    shortage = _find_shortage(tmp, "tmp", max(MB, needed_gb * GB), 10 + 10 * jobs)
+    if shortage:
+        yield shortage
+    else:
+        yield ok(f"{tmp} has enough free space")
 
 
-def memory(subject: Subject) -> Iterator[Finding]:
-    granted: float = subject.host.allowance.memory
-    if subject.host.submits:
-        asked = re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", (subject.site.slurm or {}).get("mem", "").upper())
-        if not asked:
-            yield for_the_job("the job's memory")
+def check_memory(context: Subject) -> Iterator[Finding]:
+    """Check that there is enough memory to compile the largest file."""
+    granted: float = context.host.allowance.memory
+    if context.host.submits:
+        requested = _parse_requested_memory(context.site)
+        if requested is None:
+            yield defer_to_job("the job's memory")
             return
-        granted = int(asked[1]) * 1024 ** ("KMGT".index(asked[2] or "M") + 1)
-    is_light = subject.site.gpu and not subject.is_on("USE_FLASH_ATTENTION")
-    needed = _need(subject, "memory_without_attention" if is_light else "memory") * GB
+        granted = requested
+
+    if context.site.gpu and not context.is_on("USE_FLASH_ATTENTION"):
+        needed = _estimate_need(context, "memory_without_attention") * GB
+    else:
+        needed = _estimate_need(context, "memory") * GB
+
     if granted < needed:
         evidence = f"{size(granted)} allowed, and the largest file takes about {size(needed)}"
         fix = "--set slurm.mem=16G, or use a larger machine"
@@ -85,49 +121,105 @@ def memory(subject: Subject) -> Iterator[Finding]:
         yield ok(size(granted))
 
 
-def slurm(subject: Subject) -> Iterator[Finding]:
-    if not subject.host.submits:
+def _parse_requested_memory(site: Site) -> int | None:
+    """Return slurm.mem in bytes, or None if the profile does not ask for a definite amount."""
+    setting = (site.slurm or {}).get("mem", "")
+    match = re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", setting.upper())
+    if not match:
+        return None
+    unit = match[2] or "M"
+    return int(match[1]) * MEMORY_UNITS[unit]
+
+
+def check_slurm(context: Subject) -> Iterator[Finding]:
+    if not context.host.submits:
         return
-    if subject.site.container:
+    if context.site.container:
         yield Finding("", UNCHECKED, "Slurm cannot be asked from inside the container")
         return
-    yield from request(subject.site)
+    yield from request(context.site)
 
 
 def request(site: Site) -> Iterator[Finding]:
+    """Check that Slurm would accept the profile's request, and that the job could then start and run."""
     if not scheduler.is_installed():
         yield fault("the profile asks for Slurm", "sbatch was not found", "to build on this machine, add --here")
         return
+
     options = batch.options(site)
-    answer = scheduler.try_request(batch.arguments(options))
-    if not answer.ok and (fewer := batch.after_refusal(options, answer.text)) != options:
-        answer = scheduler.try_request(batch.arguments(fewer))
-    # The trial cannot tell nodes that are out of service from nodes that do not exist. sbatch itself can.
-    in_service, out = scheduler.count_nodes(options.get("partition", "")) if "not available" in answer.text else (0, 0)
-    if out and in_service < site.nodes:
-        yield Finding("", WARNING, f"the job will wait, because {out} node(s) are drained or down", answer.text.strip())
-    elif not answer.ok:
+    trial = _try_request(options)
+    outage = _find_outage(site, options, trial)
+    if outage:
+        yield outage
+    elif not trial.ok:
         fix = "correct the profile's slurm section; `sinfo` lists the partitions"
-        yield fault("Slurm would reject the request", answer.text, fix)
+        yield fault("Slurm would reject the request", trial.text, fix)
         return
-    # sbatch accepts the next two, and the job then waits for ever or dies without a log.
-    problems = []
-    asked = batch.seconds_of(options.get("time", ""))
-    partitions = options.get("partition") or "".join(re.findall(r"in partition (\S+)", answer.text))
+
+    # sbatch accepts a request with these problems, and the job then waits for ever or dies without a log.
+    partitions = options.get("partition") or "".join(re.findall(r"in partition (\S+)", trial.text))
+    problems = [
+        *_check_time_limit(options, partitions),
+        *_check_node_cpus(site, partitions),
+        *_check_log_folders(options),
+    ]
+    yield from problems
+    if not problems:
+        yield ok("the request would be accepted")
+
+
+def _try_request(options: dict[str, str]) -> CommandResult:
+    """Ask Slurm whether it would take the request. After a refusal, try again without the refused options."""
+    trial = scheduler.try_request(batch.arguments(options))
+    if trial.ok:
+        return trial
+    fewer_options = batch.after_refusal(options, trial.text)
+    if fewer_options == options:
+        return trial
+    return scheduler.try_request(batch.arguments(fewer_options))
+
+
+def _find_outage(site: Site, options: Mapping[str, str], trial: CommandResult) -> Finding | None:
+    """Return a warning if the job would have to wait for nodes that are drained or down.
+
+    A trial request cannot tell nodes that are out of service from nodes that do not exist, although sbatch can.
+    """
+    if "not available" not in trial.text:
+        return None
+    in_service, out_of_service = scheduler.count_nodes(options.get("partition", ""))
+    if out_of_service and in_service < site.nodes:
+        summary = f"the job will wait, because {out_of_service} node(s) are drained or down"
+        return Finding("", WARNING, summary, trial.text.strip())
+    return None
+
+
+def _check_time_limit(options: Mapping[str, str], partitions: str) -> Iterator[Finding]:
+    """Yield a fault if slurm.time is longer than any of the partitions allows."""
+    requested = batch.seconds_of(options.get("time", ""))
     limits = scheduler.time_limits(partitions)
-    longest = max(limits, key=lambda name: batch.seconds_of(limits[name]) or float("inf"), default="")
+    longest = max(limits, key=lambda partition: batch.seconds_of(limits[partition]) or math.inf, default="")
     allowed = batch.seconds_of(limits.get(longest, ""))
-    if asked and allowed and asked > allowed and "qos" not in options:  # a QOS may lift the limit
-        evidence = f"slurm.time is {duration(asked)}; partition {longest} allows {duration(allowed)}"
+    # A QOS may lift the limit.
+    if requested and allowed and requested > allowed and "qos" not in options:
+        evidence = f"slurm.time is {duration(requested)}; partition {longest} allows {duration(allowed)}"
         fix = f"--set slurm.time={limits[longest]}; the job requeues itself when time runs out"
-        problems.append(fault("the job would never start", evidence, fix))
-    if (cpus := scheduler.cpus_of(partitions)) and site.cpu not in cpus:
+        yield fault("the job would never start", evidence, fix)
+
+
+def _check_node_cpus(site: Site, partitions: str) -> Iterator[Finding]:
+    """Yield a fault if no node of the partitions has this node's CPU architecture."""
+    cpus = scheduler.cpus_of(partitions)
+    if cpus and site.cpu not in cpus:
         evidence = f"this node is {site.cpu}; the nodes of {partitions} are {' and '.join(sorted(cpus))}"
         fix = "install hpctorch on a node with that CPU and a network, and run `hpctorch build` there"
-        problems.append(fault("the job could not run the programs that this node installs", evidence, fix))
+        yield fault("the job could not run the programs that this node installs", evidence, fix)
+
+
+def _check_log_folders(options: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield a fault if the folder of slurm.output or of slurm.error does not exist."""
     for key in ("output", "error"):
-        folder = Path(options.get("chdir", ""), options.get(key, "")).parent
-        if key in options and "%" not in str(folder) and not folder.is_dir():
-            fix = f"mkdir -p '{folder}'"
-            problems.append(fault(f"the job could not open slurm.{key}", f"there is no folder {folder}", fix))
-    yield from problems or [ok("the request would be accepted")]
+        if key not in options:
+            continue
+        folder = Path(options.get("chdir", ""), options[key]).parent
+        if "%" not in str(folder) and not folder.is_dir():
+            yield fault(f"the job could not open slurm.{key}", f"there is no folder {folder}", f"mkdir -p '{folder}'")

@@ -1,4 +1,4 @@
-"""What the checkout lacks, would download, or cannot do with these settings."""
+"""Checks of what the checkout lacks, would download, or cannot do with these settings."""
 
 import re
 from collections.abc import Iterator
@@ -11,65 +11,96 @@ from hpctorch.finding import Finding
 from hpctorch.plan.planner import PackagePlan
 from hpctorch.system.files import text_of
 
-
-def _is_empty(folder: Path) -> bool:
-    return not any(folder.glob("[!.]*"))
+MAX_LISTED_SUBMODULES = 8
 
 
-def _applies(subject: Subject, row: SourceRule) -> bool:
-    """checks.yaml describes the conditions."""
+def check_settings(context: Subject) -> Iterator[Finding]:
+    """Check for settings with which these sources are known to compile and then fail."""
+    yield from _apply_rules(context, data.checks().settings, "no setting is known to compile and then fail")
+
+
+def check_downloads(context: Subject) -> Iterator[Finding]:
+    """Check that configure will not try to download anything."""
+    yield from _apply_rules(context, data.checks().downloads, "configure needs no network")
+
+
+def _apply_rules(context: Subject, rules: list[SourceRule], ok_summary: str) -> list[Finding]:
+    """Return a fault for each rule that applies, or a single "ok" finding if none does."""
+    problems = [fault(rule.summary, rule.evidence, rule.fix) for rule in rules if _rule_applies(context, rule)]
+    if problems:
+        return problems
+    return [ok(ok_summary)]
+
+
+def _rule_applies(context: Subject, rule: SourceRule) -> bool:
+    """Tell whether all conditions of a rule are met. checks.yaml describes the conditions."""
     return (
-        all(subject.is_on(switch) for switch in row.enabled)
-        and not any(subject.is_on(switch) for switch in row.disabled)
-        and all(re.search(pattern, subject.source(name)) for name, pattern in row.holds.items())
-        and not any(re.search(pattern, subject.source(name)) for name, pattern in row.lacks.items())
-        and not any(name in subject.executor.env for name in row.unset)
-        and all(_is_empty(subject.tree / folder) for folder in row.empty)
-        and (subject.site.mpi.gpu_aware or not row.gpu_aware)
+        all(context.is_on(switch) for switch in rule.enabled)
+        and not any(context.is_on(switch) for switch in rule.disabled)
+        and all(re.search(pattern, context.read_source(name)) for name, pattern in rule.holds.items())
+        and not any(re.search(pattern, context.read_source(name)) for name, pattern in rule.lacks.items())
+        and not any(name in context.executor.env for name in rule.unset)
+        and all(_is_empty(context.tree / folder) for folder in rule.empty)
+        and (context.site.mpi.gpu_aware or not rule.gpu_aware)
     )
 
 
-def _rows(subject: Subject, rules: list[SourceRule], otherwise: str) -> Iterator[Finding]:
-    rows = [row for row in rules if _applies(subject, row)]
-    yield from [fault(row.summary, row.evidence, row.fix) for row in rows] or [ok(otherwise)]
+def _is_empty(folder: Path) -> bool:
+    """Tell whether a folder is missing, or holds nothing but hidden files."""
+    return not any(folder.glob("[!.]*"))
 
 
-def settings(subject: Subject) -> Iterator[Finding]:
-    yield from _rows(subject, data.checks().settings, "no setting is known to compile and then fail")
-
-
-def downloads(subject: Subject) -> Iterator[Finding]:
-    yield from _rows(subject, data.checks().downloads, "configure needs no network")
-
-
-def _declared(folder: Path) -> Iterator[Path]:
-    for name in re.findall(r"^\s*path\s*=\s*(.+?)\s*$", text_of(folder / ".gitmodules"), re.MULTILINE):
-        yield folder / name
-
-
-def _fetch_advice(package: PackagePlan) -> str:
-    if package.source.kind == "folder":
-        return f"git -C '{package.source.location}' submodule update --init --recursive"
-    return f"set {package.name}.source to a git URL, or to a release tarball that has the submodules"
-
-
-def submodules(subject: Subject) -> Iterator[Finding]:
-    torch, known = subject.plan.first, data.checks()
-    # Any value of USE_SYSTEM_LIBS turns off setup.py's demand for all of them.
-    demanded = [] if subject.executor.env.get("USE_SYSTEM_LIBS") else list(_declared(torch.tree))
-    demanded += [inner for name in known.nested_submodules for inner in _declared(torch.tree / name)]
-    switches = {}
-    for switch, name in known.submodules_by_feature.items():
-        is_used = subject.is_on(switch) and f"third_party/{name}" in subject.source("cmake/Dependencies.cmake")
-        is_the_systems = any(subject.is_on(each, "0") for each in (f"USE_SYSTEM_{switch[4:]}", "USE_SYSTEM_LIBS"))
-        if is_used and not is_the_systems:
-            switches[torch.tree / "third_party" / name] = switch
-    empty = [folder for folder in dict.fromkeys([*demanded, *switches]) if _is_empty(folder)]
+def check_submodules(context: Subject) -> Iterator[Finding]:
+    """Check that no submodule which the build needs is empty."""
+    required = _list_required_submodules(context)
+    switch_by_folder = _find_feature_submodules(context)
+    needed = dict.fromkeys([*required, *switch_by_folder])
+    empty = [folder for folder in needed if _is_empty(folder)]
     if not empty:
         yield ok("every submodule that the build needs is there")
         return
-    fix = _fetch_advice(torch)
-    if not set(empty) & set(demanded):
-        fix += "; or do without: " + " ".join(f"--set torch.env.{switches[folder]}=0" for folder in empty)
-    names = [str(folder.relative_to(torch.tree)) for folder in empty]
-    yield fault(f"{len(empty)} submodule(s) are empty", ", ".join(names[:8]) + (", ..." if len(names) > 8 else ""), fix)
+
+    fix = _suggest_fetching_submodules(context.plan.first)
+    if set(empty).isdisjoint(required):
+        switch_offs = [f"--set torch.env.{switch_by_folder[folder]}=0" for folder in empty]
+        fix += "; or do without: " + " ".join(switch_offs)
+    names = [str(folder.relative_to(context.tree)) for folder in empty]
+    evidence = ", ".join(names[:MAX_LISTED_SUBMODULES])
+    if len(names) > MAX_LISTED_SUBMODULES:
+        evidence += ", ..."
+    yield fault(f"{len(empty)} submodule(s) are empty", evidence, fix)
+
+
+def _list_required_submodules(context: Subject) -> list[Path]:
+    """List the submodules that setup.py demands, whichever features are on."""
+    required = []
+    # Any value of USE_SYSTEM_LIBS turns off setup.py's demand for all top-level submodules.
+    if not context.executor.env.get("USE_SYSTEM_LIBS"):
+        required.extend(_read_gitmodules(context.tree))
+    for name in data.checks().nested_submodules:
+        required.extend(_read_gitmodules(context.tree / name))
+    return required
+
+
+def _read_gitmodules(repository: Path) -> list[Path]:
+    """Return the folders of the submodules that a repository declares."""
+    names = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", text_of(repository / ".gitmodules"), re.MULTILINE)
+    return [repository / name for name in names]
+
+
+def _find_feature_submodules(context: Subject) -> dict[Path, str]:
+    """Map the folder of each submodule that an enabled feature needs to that feature's switch."""
+    switch_by_folder = {}
+    for switch, name in data.checks().submodules_by_feature.items():
+        is_used = context.is_on(switch) and f"third_party/{name}" in context.read_source("cmake/Dependencies.cmake")
+        system_switch = "USE_SYSTEM_" + switch.removeprefix("USE_")
+        uses_system_copy = context.is_on(system_switch, "0") or context.is_on("USE_SYSTEM_LIBS", "0")
+        if is_used and not uses_system_copy:
+            switch_by_folder[context.tree / "third_party" / name] = switch
+    return switch_by_folder
+
+
+def _suggest_fetching_submodules(package: PackagePlan) -> str:
+    if package.source.kind == "folder":
+        return f"git -C '{package.source.location}' submodule update --init --recursive"
+    return f"set {package.name}.source to a git URL, or to a release tarball that has the submodules"

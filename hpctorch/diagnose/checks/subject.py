@@ -1,4 +1,7 @@
-"""What the checks look at, and how they report."""
+"""The context that every check receives, and the functions with which a check makes its findings.
+
+A check leaves the name of its findings empty, and the runner fills it in.
+"""
 
 from __future__ import annotations
 
@@ -24,10 +27,10 @@ PROGRAMS = Path(__file__).with_name("programs")
 class Subject:
     host: Host
     plan: Plan
-    executor: Executor  # with the environment of torch's compile
+    executor: Executor  # has the environment in which torch is compiled
     scratch: Path
-    tmp: Path | None  # the compile's, if this host can tell
-    source_files: int
+    tmp: Path | None  # the compile's TMPDIR, or None if this host cannot tell
+    source_files: int  # the number of files in the sources
 
     @property
     def site(self) -> Site:
@@ -46,20 +49,24 @@ class Subject:
         return f"{self.plan.environment.prefix}/bin/python"
 
     def capture(self, *argv: str | Path, timeout: float = 60) -> CommandResult:
+        """Run a command in the scratch folder, and return its output and exit code."""
         return self.executor.capture(*argv, cwd=self.scratch, timeout=timeout)
 
     def is_on(self, switch: str, default: str = "1") -> bool:
+        """Tell whether a build switch such as USE_CUDNN is on in the compile's environment."""
         return is_on(self.executor.env.get(switch, default))
 
-    def source(self, name: str) -> str:
+    def read_source(self, name: str) -> str:
+        """Return the text of a file in the checkout, or an empty string if there is no such file."""
         return text_of(self.tree / name)
 
-    def stated_minimum(self, name: str) -> str:
-        """The oldest version that the checkout's own build files accept, if they say."""
-        for file, pattern in data.checks().minimums[name].items():
-            if found := re.search(pattern, self.source(file)):
-                return ".".join(re.findall(r"\d+", found[1]))
-        return ""
+    def find_stated_minimum(self, name: str) -> str | None:
+        """Find the oldest version of a dependency that the checkout's build files accept, if they state it."""
+        for file, pattern in data.checks().minimums.get(name, {}).items():
+            match = re.search(pattern, self.read_source(file))
+            if match:
+                return ".".join(re.findall(r"\d+", match[1]))
+        return None
 
 
 def ok(summary: str) -> Finding:
@@ -70,14 +77,17 @@ def fault(summary: str, evidence: str, fix: str) -> Finding:
     return Finding("", FAULT, summary, evidence, fix)
 
 
-def for_the_job(what: str) -> Finding:
-    return Finding("", UNCHECKED, f"{what}: only a compute node can tell, so the job will check it")
+def defer_to_job(question: str) -> Finding:
+    """Report that a question can be answered only on a compute node."""
+    return Finding("", UNCHECKED, f"{question}: only a compute node can tell, so the job will check it")
 
 
-def failed(summary: str, answer: CommandResult, fix: str) -> Finding:
-    """A program's failure, explained as its log would be."""
-    if known := logs.known_cause(answer.text):
-        return fault(f"{summary}. {known.summary}", known.evidence, known.fix)
-    said = [line for line in answer.text.splitlines() if re.search(r"\w", line)]
-    errors = [line for line in said if re.search("error|fatal|cannot", line, re.IGNORECASE)]
-    return fault(summary, "\n".join((errors or said or [f"exit code {answer.code}"])[:4]), fix)
+def explain_failure(summary: str, result: CommandResult, fix: str) -> Finding:
+    """Make a fault from a failed command. If `explain` knows the cause, its fix replaces the given one."""
+    cause = logs.known_cause(result.text)
+    if cause:
+        return fault(f"{summary}. {cause.summary}", cause.evidence, cause.fix)
+    lines = [line for line in result.text.splitlines() if re.search(r"\w", line)]
+    error_lines = [line for line in lines if re.search("error|fatal|cannot", line, re.IGNORECASE)]
+    evidence = error_lines or lines or [f"exit code {result.code}"]
+    return fault(summary, "\n".join(evidence[:4]), fix)

@@ -1,4 +1,4 @@
-"""The compilers, the assembler, and the run-time libraries that their output needs."""
+"""Checks of the compilers, the assembler, the linker, and the run-time libraries that compiled code needs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, failed, fault, for_the_job, ok
+from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, defer_to_job, explain_failure, fault, ok
 from hpctorch.envs import runtimes
 from hpctorch.finding import NOTE, UNCHECKED, Finding
 from hpctorch.plan.variables import cpu_defaults
@@ -16,116 +16,163 @@ from hpctorch.system import elf
 from hpctorch.system.executor import CommandResult
 from hpctorch.text import last_lines
 
-LOAD = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).probe())"
+LOAD_LIBRARY = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).probe())"
 
 
-def compile_as(subject: Subject, language: str, *arguments: str | Path) -> CommandResult:
-    """With the wrapper and the flags that torch's build will use."""
-    wrapper, flags = (subject.toolchain.cc, "CFLAGS") if language == "c" else (subject.toolchain.cxx, "CXXFLAGS")
-    own = shlex.split(f"{subject.executor.env.get(flags, '')} {subject.executor.env.get('LDFLAGS', '')}")
-    return subject.capture(wrapper, *own, *arguments)
+def run_compiler(context: Subject, language: str, *arguments: str | Path) -> CommandResult:
+    """Run the MPI wrapper for "c" or "c++", with the flags that torch's build will use."""
+    env = context.executor.env
+    if language == "c":
+        wrapper = context.toolchain.cc
+        compile_flags = env.get("CFLAGS", "")
+    else:
+        wrapper = context.toolchain.cxx
+        compile_flags = env.get("CXXFLAGS", "")
+    link_flags = env.get("LDFLAGS", "")
+    return context.capture(wrapper, *shlex.split(f"{compile_flags} {link_flags}"), *arguments)
 
 
-def not_built() -> Finding:
+def build_mpi_program(context: Subject, language: str) -> CommandResult:
+    """Build programs/mpi.c in the scratch folder, as the program ./c or ./c++."""
+    # Cray's and NVIDIA's compilers choose the language by the suffix.
+    name = "mpi.c" if language == "c" else "mpi.cpp"
+    source = context.scratch / name
+    source.write_bytes((PROGRAMS / "mpi.c").read_bytes())
+    return run_compiler(context, language, source, "-o", language)
+
+
+def skip_for_broken_wrappers() -> Finding:
     return Finding("", UNCHECKED, "the wrappers must work first")
 
 
-def build_mpi_program(subject: Subject, language: str) -> CommandResult:
-    """As ./c or ./c++. Cray's and NVIDIA's compilers go by the suffix."""
-    source = subject.scratch / ("mpi.c" if language == "c" else "mpi.cpp")
-    source.write_bytes((PROGRAMS / "mpi.c").read_bytes())
-    return compile_as(subject, language, source, "-o", language)
+def _load_in_python(context: Subject, library: Path) -> CommandResult:
+    """Load a shared library in the target Python, and call its function probe()."""
+    return context.capture(context.python, "-c", LOAD_LIBRARY, library)
 
 
-def wrappers(subject: Subject) -> Iterator[Finding]:
-    behind = {}
-    for language, key, wrapper in (("c", "cc", subject.toolchain.cc), ("c++", "cxx", subject.toolchain.cxx)):
+def check_wrappers(context: Subject) -> Iterator[Finding]:
+    """Check that the C and C++ wrappers build an MPI program that runs, and that both use the same compiler."""
+    compiler_by_wrapper = {}
+    for language, key, wrapper in (("c", "cc", context.toolchain.cc), ("c++", "cxx", context.toolchain.cxx)):
         fix = f"load the compiler that this MPI was built with in modules.load, or correct compilers.{key}"
-        if not (answer := build_mpi_program(subject, language)).ok:
-            yield failed(f"{wrapper} cannot compile and link an MPI program", answer, fix)
-        elif (answer := subject.capture(subject.scratch / language)).ok:
-            behind[wrapper] = re.findall(r"^compiler=(.*)$", answer.out, re.MULTILINE)[0]
-        elif subject.host.submits:
-            yield for_the_job(f"whether what {wrapper} builds runs, as it does not here")
+        build = build_mpi_program(context, language)
+        if not build.ok:
+            yield explain_failure(f"{wrapper} cannot compile and link an MPI program", build, fix)
+            continue
+        run = context.capture(context.scratch / language)
+        if run.ok:
+            compiler_by_wrapper[wrapper] = re.findall(r"^compiler=(.*)$", run.out, re.MULTILINE)[0]
+        elif context.host.submits:
+            yield defer_to_job(f"whether what {wrapper} builds runs, as it does not here")
         else:
-            yield failed(f"what {wrapper} builds does not run", answer, fix)
-    if len(set(behind.values())) > 1:
-        evidence = "\n".join(f"{wrapper} runs {compiler}" for wrapper, compiler in behind.items())
+            yield explain_failure(f"what {wrapper} builds does not run", run, fix)
+
+    if len(set(compiler_by_wrapper.values())) > 1:
+        evidence = "\n".join(f"{wrapper} runs {compiler}" for wrapper, compiler in compiler_by_wrapper.items())
         fix = "take compilers.cc and compilers.cxx from one MPI, and unset OMPI_CC, OMPI_CXX, MPICH_CC and MPICH_CXX"
         yield fault("the two wrappers run different compilers", evidence, fix)
-    elif len(behind) == 2:
-        yield ok(f"both compile, link and run, with {behind[subject.toolchain.cxx]}")
+    elif len(compiler_by_wrapper) == 2:
+        yield ok(f"both compile, link and run, with {compiler_by_wrapper[context.toolchain.cxx]}")
 
 
-def assembler(subject: Subject) -> Iterator[Finding]:
-    tried = []
-    for row in data.checks().assembler:
-        if row.switch and not subject.is_on(row.switch):
+def check_assembler(context: Subject) -> Iterator[Finding]:
+    """Check that the assembler accepts each instruction set that the compiler will emit."""
+    accepted = []
+    for sample in data.checks().assembler:
+        if sample.switch and not context.is_on(sample.switch):
             continue
-        (subject.scratch / "sample.c").write_text(row.code)
-        # What the compiler cannot emit, the build will not ask of it.
-        if compile_as(subject, "c", *row.flags, "-S", "sample.c").ok:
-            tried.append(row.name)
-            if not (answer := compile_as(subject, "c", *row.flags, "-c", "sample.c")).ok:
-                summary = f"the compiler emits {row.name}, which the assembler refuses"
-                yield failed(summary, answer, "add binutils to modules.load")
-                return
-    yield ok(f"accepts {', '.join(tried)}") if tried else not_built()
+        (context.scratch / "sample.c").write_text(sample.code)
+        if not run_compiler(context, "c", *sample.flags, "-S", "sample.c").ok:
+            # The build does not use instructions that the compiler cannot emit.
+            continue
+        result = run_compiler(context, "c", *sample.flags, "-c", "sample.c")
+        if not result.ok:
+            summary = f"the compiler emits {sample.name}, which the assembler refuses"
+            yield explain_failure(summary, result, "add binutils to modules.load")
+            return
+        accepted.append(sample.name)
+
+    if accepted:
+        yield ok(f"accepts {', '.join(accepted)}")
+    else:
+        yield skip_for_broken_wrappers()
 
 
-def linker(subject: Subject) -> Iterator[Finding]:
-    """The build uses the faster linker only if this passes. The library goes the way that torch's will."""
-    name = cpu_defaults(subject.site).linker
-    program = subject.host.layout.tools_environment / "bin" / name
-    is_wanted = subject.is_on("USE_FAST_LINKER") and not subject.is_on("USE_PRIORITIZED_TEXT_FOR_LD", "0")
+def check_linker(context: Subject) -> Iterator[Finding]:
+    """Check that the faster linker works here. The build uses that linker only if this check passes.
+
+    A test library is linked, patched and loaded in the same way as torch's libraries will be.
+    """
+    name = cpu_defaults(context.site).linker
+    program = context.host.layout.tools_environment / "bin" / name
+    is_wanted = context.is_on("USE_FAST_LINKER") and not context.is_on("USE_PRIORITIZED_TEXT_FOR_LD", "0")
     if not (name and program.exists() and is_wanted):
         return
-    (subject.scratch / "ld").symlink_to(program)
-    library, source = subject.scratch / "linked.so", PROGRAMS / "linked.cpp"
-    answer = compile_as(subject, "c++", f"-B{subject.scratch}/", "-shared", "-fPIC", "-fopenmp", source, "-o", library)
-    if answer.ok and name.encode() not in library.read_bytes():
+
+    (context.scratch / "ld").symlink_to(program)
+    library = context.scratch / "linked.so"
+    flags = [f"-B{context.scratch}/", "-shared", "-fPIC", "-fopenmp"]
+    result = run_compiler(context, "c++", *flags, PROGRAMS / "linked.cpp", "-o", library)
+    if result.ok and name.encode() not in library.read_bytes():
         yield Finding("", NOTE, f"the compiler or its flags choose their own linker, so {name} is not used")
         return
-    if answer.ok:
-        folders = ":".join([*(elf.search_path(library) or ()), f"{subject.plan.environment.prefix}/lib"])
-        answer = subject.capture("patchelf", "--force-rpath", "--set-rpath", folders, library)
-    if answer.ok:
-        answer = subject.capture(subject.python, "-c", LOAD, library)
-    if answer.ok:
+    if result.ok:
+        result = _add_environment_to_rpath(context, library)
+    if result.ok:
+        result = _load_in_python(context, library)
+
+    if result.ok:
         yield ok(f"{name} links a library that uses MPI, OpenMP and exceptions")
     else:
-        yield Finding(
-            "", NOTE, f"{name} does not work here, so the system's linker is used", last_lines(answer.text, 2)
-        )
+        summary = f"{name} does not work here, so the system's linker is used"
+        yield Finding("", NOTE, summary, last_lines(result.text, 2))
 
 
-def runtime(subject: Subject) -> Iterator[Finding]:
-    """ldd would call a broken pair healthy, as it does not know Python's RPATH. So Python itself loads the library."""
-    prefix = Path(subject.plan.environment.prefix)
+def _add_environment_to_rpath(context: Subject, library: Path) -> CommandResult:
+    folders = list(elf.search_path(library) or ())
+    folders.append(f"{context.plan.environment.prefix}/lib")
+    return context.capture("patchelf", "--force-rpath", "--set-rpath", ":".join(folders), library)
+
+
+def check_runtime(context: Subject) -> Iterator[Finding]:
+    """Check that the target Python can load this compiler's C++ and OpenMP code.
+
+    Python itself loads the libraries. ldd does not know Python's RPATH, so it would call a broken pair healthy.
+    """
+    outcomes = [_find_runtime_problem(context, "libstdc++.so.6", "cxx.cpp", "-pthread")]
+    if context.is_on("USE_OPENMP"):
+        outcomes.append(_find_runtime_problem(context, "libgomp.so.1", "openmp.cpp", "-fopenmp"))
+
     problems = []
-    for name, source, flag in (("libstdc++.so.6", "cxx.cpp", "-pthread"), ("libgomp.so.1", "openmp.cpp", "-fopenmp")):
-        if name == "libgomp.so.1" and not subject.is_on("USE_OPENMP"):
-            continue
-        library = subject.scratch / f"{source}.so"
-        if not (answer := compile_as(subject, "c++", "-shared", "-fPIC", flag, PROGRAMS / source, "-o", library)).ok:
-            problems.append(failed(f"a library that uses {name} cannot be built", answer, "load a complete GCC"))
-            continue
-        answer = subject.capture(subject.python, "-c", LOAD, library)
-        shortfall = runtimes.shortfall(subject.executor, subject.toolchain.cxx, prefix, name)
-        if shortfall:
-            command = (
-                data.checks()
-                .runtimes[name]
-                .by_hand.format(prefix=shlex.quote(str(prefix)), good=shlex.quote(str(shortfall.good)))
-            )
-            evidence = answer.err.strip().rpartition("\n")[2] or f"{prefix}/lib/{name} lacks {shortfall.missing}"
-            fix = f"--set conda.in_place=false, for a clone that hpctorch repairs; or run: {command}"
-            problems.append(
-                fault(f"the environment's {name} lacks symbols that this compiler's code needs", evidence, fix)
-            )
-        elif not answer.ok and subject.host.submits and "cannot open shared object" in answer.err:
-            problems.append(for_the_job("whether Python finds the MPI's libraries, as it does not here"))
-        elif not answer.ok:
-            fix = "check the LD_LIBRARY_PATH that the modules set"
-            problems.append(failed(f"Python cannot load a library that uses {name}", answer, fix))
-    yield from list(dict.fromkeys(problems)) or [ok("a C++ and an OpenMP library load in the target Python")]
+    for problem in outcomes:
+        if problem and problem not in problems:
+            problems.append(problem)
+    yield from problems
+    if not problems:
+        yield ok("a C++ and an OpenMP library load in the target Python")
+
+
+def _find_runtime_problem(context: Subject, runtime: str, source: str, flag: str) -> Finding | None:
+    """Build `source` into a library that uses `runtime`, and load it in the target Python. Return None on success."""
+    library = context.scratch / f"{source}.so"
+    build = run_compiler(context, "c++", "-shared", "-fPIC", flag, PROGRAMS / source, "-o", library)
+    if not build.ok:
+        return explain_failure(f"a library that uses {runtime} cannot be built", build, "load a complete GCC")
+
+    load = _load_in_python(context, library)
+    prefix = Path(context.plan.environment.prefix)
+    shortfall = runtimes.shortfall(context.executor, context.toolchain.cxx, prefix, runtime)
+    if shortfall:
+        template = data.checks().runtimes[runtime].by_hand
+        command = template.format(prefix=shlex.quote(str(prefix)), good=shlex.quote(str(shortfall.good)))
+        last_error_line = load.err.strip().rpartition("\n")[2]
+        evidence = last_error_line or f"{prefix}/lib/{runtime} lacks {shortfall.missing}"
+        fix = f"--set conda.in_place=false, for a clone that hpctorch repairs; or run: {command}"
+        return fault(f"the environment's {runtime} lacks symbols that this compiler's code needs", evidence, fix)
+
+    if load.ok:
+        return None
+    if context.host.submits and "cannot open shared object" in load.err:
+        return defer_to_job("whether Python finds the MPI's libraries, as it does not here")
+    fix = "check the LD_LIBRARY_PATH that the modules set"
+    return explain_failure(f"Python cannot load a library that uses {runtime}", load, fix)

@@ -1,91 +1,125 @@
-"""torch against the versions of everything around it, as the tools themselves report them."""
+"""Checks that torch supports the versions of everything around it, as the tools themselves report them."""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
 from packaging.version import Version
 
-from hpctorch import data
-from hpctorch.diagnose.checks.subject import Subject, failed, fault, ok
+from hpctorch.diagnose.checks.subject import Subject, explain_failure, fault, ok
 from hpctorch.finding import FAULT, NOTE, Finding
 from hpctorch.plan import versions
 
+# These compilers define __GNUC__ too, although they are not GCC.
+OTHER_COMPILER_MACROS = ("__clang__", "__NVCOMPILER", "__INTEL_COMPILER")
 
-def judge(subject: Subject, name: str, found: str, evidence: str, fix: str) -> Iterator[Finding]:
-    """Against the checkout's own minimum, else the table's, and against the known limits. `fix` has {} for a range."""
-    torch = subject.plan.torch_version
-    release = versions.release(torch)
-    tabled = release.python[0] if name == "python" else release.oldest.get(name, "")
-    oldest = (subject.stated_minimum(name) if name in data.checks().minimums else "") or tabled
+
+def judge_version(context: Subject, name: str, version: str, evidence: str, fix_template: str) -> Finding:
+    """Judge a dependency's version against torch's minimum and known limits, and return the most serious finding.
+
+    The {} in `fix_template` is replaced by the range of versions that would work.
+    """
+    torch = context.plan.torch_version
     problems = []
-    if oldest and Version(found) < Version(oldest):
-        problems.append(fault(f"torch {torch} needs {name} {oldest} or later", evidence, fix.format(f">={oldest}")))
-    for row in versions.limits(torch):
-        is_waived = row.unless in subject.executor.env or row.cpu not in ("", subject.site.cpu)
-        if row.package == name and not versions.within(found, row.allowed) and not is_waived:
-            summary = f"torch {torch} needs {name}{row.allowed}: {row.reason}"
-            problems.append(Finding("", row.level, summary, evidence, fix.format(row.allowed)))
-    yield from sorted(problems, key=lambda problem: problem.level != FAULT)[:1] or [ok(f"{name} {found}")]
+    minimum = _find_minimum_version(context, name)
+    if minimum and Version(version) < Version(minimum):
+        summary = f"torch {torch} needs {name} {minimum} or later"
+        problems.append(fault(summary, evidence, fix_template.format(f">={minimum}")))
+    for limit in versions.limits(torch):
+        is_waived = limit.unless in context.executor.env or limit.cpu not in ("", context.site.cpu)
+        if limit.package == name and not versions.within(version, limit.allowed) and not is_waived:
+            summary = f"torch {torch} needs {name}{limit.allowed}: {limit.reason}"
+            problems.append(Finding("", limit.level, summary, evidence, fix_template.format(limit.allowed)))
+
+    for problem in problems:
+        if problem.level == FAULT:
+            return problem
+    if problems:
+        return problems[0]
+    return ok(f"{name} {version}")
 
 
-def torchvision(subject: Subject) -> Iterator[Finding]:
-    torch = subject.plan.torch_version
+def _find_minimum_version(context: Subject, name: str) -> str | None:
+    """Return the minimum version that the checkout states for a dependency, or else the minimum in the table."""
+    release = versions.release(context.plan.torch_version)
+    stated = context.find_stated_minimum(name)
+    if stated:
+        return stated
+    if name == "python":
+        return release.python[0]
+    return release.oldest.get(name)
+
+
+def check_torchvision(context: Subject) -> Iterator[Finding]:
+    """Check that torchvision is of the release series that goes with this torch."""
+    torch = context.plan.torch_version
     if not versions.is_known(torch):
         yield Finding("", NOTE, f"torch {torch} is newer than hpctorch's tables, so the newest known limits apply")
-    elif vision := subject.plan.packages.get("torchvision"):
-        paired = versions.torchvision_for(torch)
-        found, wanted = (Version(versions.series(version)) for version in (vision.version, paired))
-        is_newest = versions.series(paired) == versions.series(versions.torchvision_for("999.0"))
-        if found == wanted:
-            yield ok(f"torchvision {vision.version} goes with torch {torch}")
-        elif found > wanted and is_newest:
-            yield Finding("", NOTE, f"torchvision {vision.version} is newer than hpctorch's tables")
-        else:
-            evidence = f"{vision.tree}/version.txt says {subject.plan.facts.checkouts['torchvision'].version}"
-            fix = f"--set torchvision.ref=v{paired} --set torchvision.version=null"
-            yield fault(f"torch {torch} goes with torchvision {paired}", evidence, fix)
+        return
+    vision = context.plan.packages.get("torchvision")
+    if not vision:
+        return
+
+    paired = versions.torchvision_for(torch)
+    actual_series = Version(versions.series(vision.version))
+    paired_series = Version(versions.series(paired))
+    newest_known = versions.torchvision_for("999.0")
+    is_paired_with_newest = versions.series(paired) == versions.series(newest_known)
+    if actual_series == paired_series:
+        yield ok(f"torchvision {vision.version} goes with torch {torch}")
+    elif actual_series > paired_series and is_paired_with_newest:
+        yield Finding("", NOTE, f"torchvision {vision.version} is newer than hpctorch's tables")
+    else:
+        evidence = f"{vision.tree}/version.txt says {context.plan.facts.checkouts['torchvision'].version}"
+        fix = f"--set torchvision.ref=v{paired} --set torchvision.version=null"
+        yield fault(f"torch {torch} goes with torchvision {paired}", evidence, fix)
 
 
-def python(subject: Subject) -> Iterator[Finding]:
-    torch = subject.plan.torch_version
-    found = subject.executor.output(subject.python, "-c", "import platform; print(platform.python_version())").strip()
+def check_python(context: Subject) -> Iterator[Finding]:
+    torch = context.plan.torch_version
+    version = context.executor.output(context.python, "-c", "import platform; print(platform.python_version())").strip()
     _, usual, newest = versions.release(torch).python
-    evidence, fix = f"{subject.python} is {found}", f"--set conda.python={usual}"
-    if subject.site.conda.env:
+    evidence = f"{context.python} is {version}"
+    fix = f"--set conda.python={usual}"
+    if context.site.conda.env:
         fix += " --set conda.env=null --set conda.in_place=null"
-    if Version(versions.series(found)) <= Version(newest):
-        yield from judge(subject, "python", found, evidence, fix)
+
+    if Version(versions.series(version)) <= Version(newest):
+        yield judge_version(context, "python", version, evidence, fix)
     elif versions.is_known(torch):
         yield fault(f"torch {torch} supports Python up to {newest}", evidence, fix)
     else:
-        yield Finding("", NOTE, f"Python {found} is newer than hpctorch's tables")
+        yield Finding("", NOTE, f"Python {version} is newer than hpctorch's tables")
 
 
-def gcc(subject: Subject) -> Iterator[Finding]:
-    listing = subject.capture(subject.toolchain.cxx, "-dM", "-E", "-x", "c++", "/dev/null").out
+def check_gcc(context: Subject) -> Iterator[Finding]:
+    listing = context.capture(context.toolchain.cxx, "-dM", "-E", "-x", "c++", "/dev/null").out
     macros = dict(re.findall(r"^#define (\w+) (.*)$", listing, re.MULTILINE))
-    if "__GNUC__" not in macros or macros.keys() & {"__clang__", "__NVCOMPILER", "__INTEL_COMPILER"}:
+    if "__GNUC__" not in macros or any(name in macros for name in OTHER_COMPILER_MACROS):
         yield Finding("", NOTE, f"hpctorch knows version limits only for GCC; this is {macros.get('__VERSION__', '?')}")
         return
-    found = ".".join(macros[name] for name in ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"))
-    evidence = f"{subject.toolchain.cxx} runs {subject.toolchain.real_cxx}, which is {found}"
-    yield from judge(subject, "gcc", found, evidence, "put a GCC{} and its MPI in modules.load")
+    version = ".".join(macros[name] for name in ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"))
+    evidence = f"{context.toolchain.cxx} runs {context.toolchain.real_cxx}, which is {version}"
+    yield judge_version(context, "gcc", version, evidence, "put a GCC{} and its MPI in modules.load")
 
 
-def cmake(subject: Subject) -> Iterator[Finding]:
-    answer = subject.capture("cmake", "--version")
-    if found := re.search(r"version (\d+(?:\.\d+)+)", answer.out):
-        yield from judge(subject, "cmake", found[1], f"cmake {found[0]}", "--set 'conda.packages+=cmake{}'")
+def check_cmake(context: Subject) -> Iterator[Finding]:
+    result = context.capture("cmake", "--version")
+    match = re.search(r"version (\d+(?:\.\d+)+)", result.out)
+    if match:
+        yield judge_version(context, "cmake", match[1], f"cmake {match[0]}", "--set 'conda.packages+=cmake{}'")
     else:
-        yield failed("CMake does not run", answer, "hpctorch build --update")
+        yield explain_failure("CMake does not run", result, "hpctorch build --update")
 
 
-def packages(subject: Subject) -> Iterator[Finding]:
+def check_packages(context: Subject) -> Iterator[Finding]:
+    """Check that numpy and setuptools can be imported, and have versions that this torch supports."""
     for name in ("numpy", "setuptools"):
-        answer = subject.capture(subject.python, "-c", f"import {name}; print({name}.__version__)")
-        if answer.ok:
-            found = answer.out.strip()
-            evidence = f"{subject.python} imports {name} {found}"
-            yield from judge(subject, name, found, evidence, f"--set 'conda.packages+={name}{{}}'")
+        result = context.capture(context.python, "-c", f"import {name}; print({name}.__version__)")
+        if result.ok:
+            version = result.out.strip()
+            evidence = f"{context.python} imports {name} {version}"
+            yield judge_version(context, name, version, evidence, f"--set 'conda.packages+={name}{{}}'")
         else:
-            yield failed(f"{name} cannot be imported", answer, "hpctorch build --update")
+            yield explain_failure(f"{name} cannot be imported", result, "hpctorch build --update")
