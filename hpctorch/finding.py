@@ -1,4 +1,4 @@
-"""The one type that every diagnosis yields."""
+"""Finding, the type in which every diagnosis reports its results."""
 
 from dataclasses import dataclass
 
@@ -18,13 +18,17 @@ class Finding:
     summary: str
     evidence: str = ""
     fix: str = ""
-    # Of a check of `verify`: it could not run, because the node has no GPU that suits the build.
+    # Set when a check of `verify` could not run, because the node has no GPU that suits the build.
     awaits_gpu: bool = False
 
     def __str__(self) -> str:
+        indent = " " * 12
         lines = [f"{self.level:<12}{self.name}: {self.summary}"]
-        lines += [f"{'':<12}| {line.strip()}" for line in self.evidence.splitlines() if line.strip()]
-        lines += [f"{'':<12}fix: {self.fix}"] if self.fix else []
+        for line in self.evidence.splitlines():
+            if line.strip():
+                lines.append(f"{indent}| {line.strip()}")
+        if self.fix:
+            lines.append(f"{indent}fix: {self.fix}")
         return "\n".join(lines)
 
 
@@ -33,5 +37,5 @@ def faults(findings: list[Finding]) -> list[Finding]:
 
 
 def concerns(findings: list[Finding]) -> list[Finding]:
-    """What must not pass unseen."""
+    """Return the findings that the user must see: faults, warnings and unknowns."""
     return [finding for finding in findings if finding.level in (FAULT, WARNING, UNKNOWN)]

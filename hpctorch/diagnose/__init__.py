@@ -1,1 +1,1 @@
-"""Why a build will fail or did, and what a torch really loads."""
+"""Finds out why a build will fail or has failed, and which libraries a torch really loads."""

@@ -22,18 +22,13 @@ from hpctorch.system.executor import Executor
 
 PROBE = Path(probes.__file__).with_name("verify.py")
 TIME_LIMIT = 600
-ON_A_GPU = (
-    "gpu",
-    "convolution",
-    "attention",
-    "solver",
-    "compile",
-)  # each loads its libraries only when it is first used
+# Each of these checks uses libraries that torch loads only on first use.
+GPU_CHECKS = ("gpu", "convolution", "attention", "solver", "compile")
 
 
 @dataclass(frozen=True)
 class Expectations:
-    """The manifest keeps these, so that a build can be verified again without its profile."""
+    """What a build must be able to do. The manifest keeps this, so that the build can be verified without a profile."""
 
     version: str
     torchvision: bool = False
@@ -44,103 +39,146 @@ class Expectations:
     backend: str = ""  # hpctorch or upstream
     subgroup: bool = False
     launcher: str = "mpirun"
-    srun_plugin: str = ""  # with which srun starts this MPI; empty if none does, or none could be tried
+    srun_plugin: str = ""  # the plugin with which srun starts this MPI; empty if none works, or none could be tried
     has_wrapper: bool = False
-    alone: Mapping[str, str] = field(default_factory=dict)  # the extras' programs, by the names of their checks
-    on_ranks: Mapping[str, str] = field(default_factory=dict)
-    libraries: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where each role's must come from
+    alone: Mapping[str, str] = field(default_factory=dict)  # the extras' single-process programs, by check name
+    on_ranks: Mapping[str, str] = field(default_factory=dict)  # the extras' programs for two ranks, by check name
+    libraries: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where each role's library must come from
 
     @property
     def launch_words(self) -> list[str]:
-        """What goes in front of a user's command. srun takes the number of ranks from the job."""
-        return [*(["srun"] if self.srun_plugin else shlex.split(self.launcher)), WRAPPER]
+        """Return the words that go in front of a user's command."""
+        if self.srun_plugin:
+            # srun takes the number of ranks from the job.
+            return ["srun", WRAPPER]
+        return [*shlex.split(self.launcher), WRAPPER]
 
 
 @dataclass(frozen=True)
 class Verifier:
     executor: Executor
-    enter: Sequence[str]  # runs the command that follows it, with the build active
+    enter: Sequence[str]  # a command prefix that activates the build
     prefix: Path  # where torch must be found
     expected: Expectations
-    scratch: Path  # every node of the job can see it
+    scratch: Path  # a folder that every node of the job can see
     python: str = "python"
 
     def all_checks(self) -> list[Finding]:
-        """Up to the first fault."""
+        """Run every check, and stop at the first fault."""
         findings = self.alone()
         if not faults(findings):
-            is_ours = self.expected.backend == mpi_backend.OURS
-            wanted = {
-                "backend": is_ours,
-                "subgroup": self.expected.subgroup,
-                "gpu-mpi": self.expected.gpu_aware,
-                "gpu-stream": is_ours and bool(self.expected.gpu),
-            }
-            checks = ["mpi", *self.expected.on_ranks, *(name for name in wanted if wanted[name]), "nccl"]
-            findings += self._probe([*ranks.two_ranks(self.expected.launcher), self.python], checks)
+            findings += self._run_two_rank_checks()
         if self.expected.has_wrapper and not faults(findings):
-            findings += self._launch()
-        return findings if faults(findings) else [*findings, *self.loaded()]
-
-    def _launch(self) -> list[Finding]:
-        """The launch line that users are given."""
-        if not self.expected.srun_plugin:
-            return self._probe([*ranks.two_ranks(self.expected.launcher), WRAPPER, self.python], ["launch"])
-        if not JobEnvironment(self.executor.env).allocation:
-            return [Finding("launch", UNCHECKED, "srun can be tried only inside a job")]
-        return self._probe([*ranks.TWO_UNDER_SRUN, WRAPPER, self.python], ["launch"])
+            findings += self._check_launch_line()
+        if not faults(findings):
+            findings += self.loaded()
+        return findings
 
     def brief(self) -> list[Finding]:
-        """After an edit to a build that has passed them all. It imports torch once, on both ranks together."""
-        checks = ["import", "blas", "linalg", "mpi", *(["gpu"] if self.expected.gpu else [])]
-        return self._probe([*ranks.two_ranks(self.expected.launcher), self.python], checks)
+        """Run the few checks that suffice after an edit to a build which has passed all checks.
+
+        To save time, torch is imported only once, on both ranks together.
+        """
+        checks = ["import", "blas", "linalg", "mpi"]
+        if self.expected.gpu:
+            checks.append("gpu")
+        return self._run_probe([*ranks.two_ranks(self.expected.launcher), self.python], checks)
 
     def alone(self) -> list[Finding]:
-        expected = self.expected
-        optional = [
-            *(ON_A_GPU if expected.gpu else ()),
-            *(["nms", "jpeg"] if expected.torchvision else []),
-            *expected.images,
-        ]
-        always = ["import", "optimiser", "blas", "linalg", "rendezvous"]
-        return self._probe([self.python], [*always, *optional, *expected.alone])
+        """Run the checks that need only a single process."""
+        checks = ["import", "optimiser", "blas", "linalg", "rendezvous"]
+        if self.expected.gpu:
+            checks.extend(GPU_CHECKS)
+        if self.expected.torchvision:
+            checks.extend(["nms", "jpeg"])
+        checks.extend(self.expected.images)
+        checks.extend(self.expected.alone)
+        return self._run_probe([self.python], checks)
 
     def loaded(self) -> list[Finding]:
+        """Check that torch loads the intended libraries, and that nothing is wrong with them."""
         (seen,) = survey.take(self.executor, [*self.enter, self.python], cwd=self.scratch, timeout=TIME_LIMIT)
-        return [*loading.confirm(seen, self.expected.libraries), *loading.misgivings(seen)]
+        return [*loading.check_library_locations(seen, self.expected.libraries), *loading.misgivings(seen)]
 
-    def _probe(self, python: Sequence[str], checks: Sequence[str]) -> list[Finding]:
+    def _run_two_rank_checks(self) -> list[Finding]:
         expected = self.expected
+        has_our_backend = expected.backend == mpi_backend.OURS
+        checks = ["mpi", *expected.on_ranks]
+        if has_our_backend:
+            checks.append("backend")
+        if expected.subgroup:
+            checks.append("subgroup")
+        if expected.gpu_aware:
+            checks.append("gpu-mpi")
+        if has_our_backend and expected.gpu:
+            checks.append("gpu-stream")
+        checks.append("nccl")
+        return self._run_probe([*ranks.two_ranks(expected.launcher), self.python], checks)
+
+    def _check_launch_line(self) -> list[Finding]:
+        """Try the launch line that users are given."""
+        if not self.expected.srun_plugin:
+            return self._run_probe([*ranks.two_ranks(self.expected.launcher), WRAPPER, self.python], ["launch"])
+        if not JobEnvironment(self.executor.env).allocation:
+            return [Finding("launch", UNCHECKED, "srun can be tried only inside a job")]
+        return self._run_probe([*ranks.TWO_UNDER_SRUN, WRAPPER, self.python], ["launch"])
+
+    def _run_probe(self, python: Sequence[str], checks: Sequence[str]) -> list[Finding]:
+        """Run the named checks of probes/verify.py with the command `python`, which may begin with a launcher."""
         with tempfile.TemporaryDirectory(prefix="verify-", dir=self.scratch) as results:
-            settings = {
-                "prefix": str(self.prefix),
-                "version": expected.version,
-                "gpu_devices": data.machines().gpus[expected.gpu].devices if expected.gpu else None,
-                "nccl": expected.nccl,
-                "programs": {**expected.alone, **expected.on_ranks},
-            }
-            probe = shutil.copy(PROBE, results)  # a container may not see our own files
-            command = [*self.enter, *ranks.with_launch_settings(), *python, probe, results, ",".join(checks)]
-            ending, said = "", deque[str](maxlen=6)
+            settings = self._make_probe_settings()
+            # The probe is copied, because a container may not see hpctorch's files.
+            probe = shutil.copy(PROBE, results)
+            arguments = [probe, results, ",".join(checks), json.dumps(settings)]
+            command = [*self.enter, *ranks.with_launch_settings(), *python, *arguments]
+
+            failure = ""
+            output_tail: deque[str] = deque(maxlen=6)
             try:
-                self.executor.run([*command, json.dumps(settings)], results, said.append, timeout=TIME_LIMIT)
+                self.executor.run(command, results, output_tail.append, timeout=TIME_LIMIT)
             except CommandFailed as error:
-                ending = re.sub(f"^{Path(self.enter[0]).name}", Path(python[0]).name, str(error))
-            return _collect(Path(results), checks, ending, "\n".join(said))
+                # Name the launcher or Python in the message, and not the program that activates the build.
+                failure = re.sub(f"^{Path(self.enter[0]).name}", Path(python[0]).name, str(error))
+            return _collect_findings(Path(results), checks, failure, "\n".join(output_tail))
+
+    def _make_probe_settings(self) -> dict[str, object]:
+        expected = self.expected
+        gpu_devices = None
+        if expected.gpu:
+            gpu_devices = data.machines().gpus[expected.gpu].devices
+        return {
+            "prefix": str(self.prefix),
+            "version": expected.version,
+            "gpu_devices": gpu_devices,
+            "nccl": expected.nccl,
+            "programs": {**expected.alone, **expected.on_ranks},
+        }
 
 
-def _collect(results: Path, checks: Sequence[str], ending: str, said: str) -> list[Finding]:
-    """The worst that any rank reported, up to the first fault."""
+def _collect_findings(results: Path, checks: Sequence[str], failure: str, output: str) -> list[Finding]:
+    """Read the worst report of any rank for each check, and stop at the first fault.
+
+    `failure` says how the probe's command failed, and is empty if the command succeeded.
+    """
     findings = []
     for name in checks:
         reports = [Finding(name, **json.loads(path.read_bytes())) for path in results.glob(f"{name}.*.json")]
-        never_ran = Finding(name, FAULT, f"it never ran: {ending or 'mpi.launcher started nothing'}", said)
-        findings.append(min(reports, key=_urgency, default=never_ran))
-        if findings[-1].level == FAULT:
+        if reports:
+            worst = min(reports, key=_order_by_urgency)
+        else:
+            reason = failure or "mpi.launcher started nothing"
+            worst = Finding(name, FAULT, f"it never ran: {reason}", output)
+        findings.append(worst)
+        if worst.level == FAULT:
             return findings
-    return [*findings, Finding("exit", FAULT, f"every check passed, but then {ending}")] if ending else findings
+    if failure:
+        findings.append(Finding("exit", FAULT, f"every check passed, but then {failure}"))
+    return findings
 
 
-def _urgency(report: Finding) -> tuple[bool, bool, bool]:
-    """A rank that raised an error says more than the one that the launcher then killed."""
+def _order_by_urgency(report: Finding) -> tuple[bool, bool, bool]:
+    """Return a sort key that puts faults first and passes last.
+
+    A rank that raised an error comes first, because it says more than a rank that the launcher then killed.
+    """
     return report.level != FAULT, report.level == OK, "Error" not in report.summary

@@ -1,1 +1,1 @@
-"""What does this torch really load, and which variables does this network need?"""
+"""Finds out which libraries a torch really loads, and which variables the network needs."""

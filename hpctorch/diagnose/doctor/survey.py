@@ -17,7 +17,7 @@ from hpctorch.text import last_lines
 
 TIMEOUT = 120
 MODULES = ("binaries", "libraries", "machine", "importer", "survey")
-# The probes travel on the command line, since a container or another node may see none of our files.
+# The probes travel on the command line, because a container or another node may not see hpctorch's files.
 STARTER = """\
 import json, sys, types
 package = sys.modules["hpctorch"] = sys.modules["hpctorch.probes"] = types.ModuleType("probes")
@@ -33,17 +33,17 @@ getattr(package, sys.argv[2]).main(sys.argv[3])
 class Library:
     role: str
     path: str
-    version: str  # empty if it does not say
-    why: str
-    shadows: str = ""  # a copy that LD_LIBRARY_PATH offers in vain
+    version: str  # empty if the library does not state it
+    why: str  # why this copy was loaded
+    shadows: str = ""  # another copy that is on LD_LIBRARY_PATH, but was not loaded
     details: dict[str, Any] = field(default_factory=dict)
 
 
 class Survey:
-    """probes/survey.py makes `facts`."""
+    """What the probes saw in one process. `facts` is the output of probes/survey.py."""
 
     def __init__(self, facts: dict[str, Any], complaints: str) -> None:
-        self.complaints = complaints  # of the launcher, or of other nodes
+        self.complaints = complaints  # the end of the error output of the launcher and of all nodes
         self.facts = facts
         self.host: str = facts["host"]
         self.torch: dict[str, Any] = facts.get("torch", {})
@@ -52,6 +52,7 @@ class Survey:
             Library(entry["role"], entry["path"], entry["version"], entry["why"], entry["shadows"], entry)
             for entry in facts["libraries"]
         ]
+
         self.has_static_nccl = bool(self.torch.get("nccl_headers")) and not self.first("nccl")
         if self.has_static_nccl:
             version = self.torch["nccl_headers"]
@@ -59,39 +60,68 @@ class Survey:
         if "static_mkl" in facts:
             path, version = facts["static_mkl"]
             self.libraries.append(Library("blas", path, version, "linked in statically"))
-        order = ["nccl", "plugin", *data.libraries().roles]
-        # Of two copies, a preloaded one answers the calls.
-        self.libraries.sort(key=lambda library: (order.index(library.role), library.why != "LD_PRELOAD"))
+
+        role_order = ["nccl", "plugin", *data.libraries().roles]
+        # A preloaded copy comes first, because it is the copy that answers the calls.
+        self.libraries.sort(key=lambda library: (role_order.index(library.role), library.why != "LD_PRELOAD"))
 
     def all(self, role: str) -> list[Library]:
+        """Return every loaded copy of the library with this role."""
         return [library for library in self.libraries if library.role == role]
 
     def first(self, role: str) -> Library | None:
-        return next(iter(self.all(role)), None)
+        """Return the copy that answers the calls, or None if no library with this role is loaded."""
+        copies = self.all(role)
+        if not copies:
+            return None
+        return copies[0]
 
     @property
     def variables(self) -> dict[str, tuple[str, str]]:
-        """Each one's value, and where it is set."""
+        """Return each network variable's value, and the place where it is set."""
+        key = "variables_before_2_23" if self._has_nccl_before_2_23() else "variables"
+        return {name: (value, place) for name, (value, place) in self.facts[key].items()}
+
+    def _has_nccl_before_2_23(self) -> bool:
         nccl = self.first("nccl")
-        is_old = nccl and nccl.version and tuple(map(int, nccl.version.split("."))) < (2, 23)
-        found = self.facts["variables_before_2_23" if is_old else "variables"]
-        return {name: (value, place) for name, (value, place) in found.items()}
+        if not nccl or not nccl.version:
+            return False
+        version = tuple(int(part) for part in nccl.version.split("."))
+        return version < (2, 23)
 
 
 def take(
     executor: Executor, python: Sequence[str], *, cwd: Path | str, timeout: float = TIMEOUT, root: str = ""
 ) -> list[Survey]:
-    """One for each process that the command `python` starts. `root` stands in for / when reading /sys and /etc."""
+    """Run the probes, and return a survey for each process that the command `python` starts.
+
+    `root` stands in for / when the probes read /sys and /etc.
+    """
     folder = Path(probes.__file__).parent
     sources = {name: (folder / f"{name}.py").read_text("utf-8") for name in MODULES}
-    known = {key: getattr(data.libraries(), key) for key in ("roles", "variables", "plugin_folders")}
-    settings = {**known, "starter": STARTER, "timeout": timeout, "root": root}
-    answer = executor.capture(
-        *python, "-c", STARTER, json.dumps(sources), "survey", json.dumps(settings), cwd=cwd, timeout=timeout + TIMEOUT
-    )
-    parts: dict[int, str] = {}
-    for task, part in re.findall(r"hpctorch-survey (\d+) (\S+)", answer.out):
-        parts[int(task)] = parts.get(int(task), "") + part
-    if not parts:
-        raise BuildError(f"Python did not start, or is older than 3.7:\n{last_lines(answer.err)}")
-    return [Survey(json.loads(base64.b64decode(parts[task])), last_lines(answer.err)) for task in sorted(parts)]
+    known = data.libraries()
+    settings = {
+        "roles": known.roles,
+        "variables": known.variables,
+        "plugin_folders": known.plugin_folders,
+        "starter": STARTER,
+        "timeout": timeout,
+        "root": root,
+    }
+    command = [*python, "-c", STARTER, json.dumps(sources), "survey", json.dumps(settings)]
+    result = executor.capture(*command, cwd=cwd, timeout=timeout + TIMEOUT)
+
+    facts_of_each_task = _decode_facts(result.out)
+    complaints = last_lines(result.err)
+    if not facts_of_each_task:
+        raise BuildError(f"Python did not start, or is older than 3.7:\n{complaints}")
+    return [Survey(facts, complaints) for facts in facts_of_each_task]
+
+
+def _decode_facts(output: str) -> list[dict[str, Any]]:
+    """Join the pieces of base64 that each task printed, and decode them in the order of the tasks."""
+    encoded_by_task: dict[int, str] = {}
+    for task_text, piece in re.findall(r"hpctorch-survey (\d+) (\S+)", output):
+        task = int(task_text)
+        encoded_by_task[task] = encoded_by_task.get(task, "") + piece
+    return [json.loads(base64.b64decode(encoded_by_task[task])) for task in sorted(encoded_by_task)]
