@@ -1,1 +1,1 @@
-"""Profiles: text in, a Site out."""
+"""Reads a profile's files, checks them, and turns them into a Site."""

@@ -1,6 +1,5 @@
-"""Which profile is meant for this machine."""
+"""Finds the profile that is meant for this machine."""
 
-import contextlib
 import os
 import socket
 from collections.abc import Mapping
@@ -13,38 +12,57 @@ from hpctorch.site import lookup
 from hpctorch.site.load import load
 
 
-def matches(signs: Mapping[str, Any], environ: Mapping[str, str]) -> bool:
-    """Every sign that is given must hold."""
-    held = [name in environ and fnmatchcase(environ[name], pattern) for name, pattern in signs.get("env", {}).items()]
-    held += [
-        os.path.isfile(path)
-        and os.access(path, os.R_OK)
-        and fnmatchcase(Path(path).read_text(errors="replace").strip(), pattern)
-        for path, pattern in signs.get("files", {}).items()
-    ]
-    if signs.get("hostname"):
-        held.append(any(fnmatchcase(socket.gethostname(), pattern) for pattern in signs["hostname"]))
-    return bool(held) and all(held)
+def matches_this_machine(detect: Mapping[str, Any], environ: Mapping[str, str]) -> bool:
+    """Check that a profile's `detect` section has a condition, and that all its conditions hold."""
+    results = []
+    for name, pattern in detect.get("env", {}).items():
+        results.append(name in environ and fnmatchcase(environ[name], pattern))
+    for path, pattern in detect.get("files", {}).items():
+        results.append(_file_matches(path, pattern))
+    if detect.get("hostname"):
+        hostname = socket.gethostname()
+        results.append(any(fnmatchcase(hostname, pattern) for pattern in detect["hostname"]))
+    return bool(results) and all(results)
+
+
+def _file_matches(path: str, pattern: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    return fnmatchcase(Path(path).read_text(errors="replace").strip(), pattern)
 
 
 def this_site(environ: Mapping[str, str]) -> str:
-    """A folder that is searched earlier wins, as it does for a name."""
-    found: dict[str, Path] = {}
-    invalid = set(known := lookup.all_sites(environ))
-    for name, path in known.items():
-        with contextlib.suppress(UsageError):
-            if matches(load(name, environ=environ).tree.get("detect", {}), environ):
-                found[name] = path.parent
-            invalid.remove(name)
-    names = [name for name, folder in found.items() if folder == next(iter(found.values()))]
+    """Find the name of the site that recognises this machine. Raise UsageError unless there is exactly one.
+
+    A folder that is searched earlier wins, as it does for a name.
+    """
+    folders: dict[str, Path] = {}
+    invalid = []
+    for name, path in lookup.all_sites(environ).items():
+        try:
+            profile = load(name, environ=environ)
+        except UsageError:
+            invalid.append(name)
+            continue
+        if matches_this_machine(profile.tree.get("detect", {}), environ):
+            folders[name] = path.parent
+    if not folders:
+        raise _make_no_match_error(invalid)
+
+    first_folder = next(iter(folders.values()))
+    names = [name for name, folder in folders.items() if folder == first_folder]
     if len(names) > 1:
         raise UsageError(f"this machine matches the sites {', '.join(names)}; choose one with --site")
-    if not names:
-        broken = f" (not valid, and so not tried: {', '.join(sorted(invalid))})" if invalid else ""
-        raise UsageError(
-            f"no profile recognises this machine{broken}. Choose one of these:\n"
-            "  hpctorch site new NAME         writes a profile for this cluster, from your loaded modules\n"
-            "  hpctorch build --site local    builds on this machine, with the MPI on your PATH and without Slurm\n"
-            "  hpctorch site list             lists the profiles that --site NAME finds"
-        )
     return names[0]
+
+
+def _make_no_match_error(invalid_sites: list[str]) -> UsageError:
+    remark = ""
+    if invalid_sites:
+        remark = f" (not valid, and so not tried: {', '.join(sorted(invalid_sites))})"
+    return UsageError(
+        f"no profile recognises this machine{remark}. Choose one of these:\n"
+        "  hpctorch site new NAME         writes a profile for this cluster, from your loaded modules\n"
+        "  hpctorch build --site local    builds on this machine, with the MPI on your PATH and without Slurm\n"
+        "  hpctorch site list             lists the profiles that --site NAME finds"
+    )

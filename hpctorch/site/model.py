@@ -17,7 +17,8 @@ class Modules:
 
     @property
     def purge_command(self) -> str:
-        return {True: "module purge", "force": "module --force purge", "reset": "module reset", False: ""}[self.purge]
+        commands = {True: "module purge", "force": "module --force purge", "reset": "module reset", False: ""}
+        return commands[self.purge]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Gpu:
     kind: str  # the section's name: cuda or rocm
     arch: Sequence[str]
     home: str = ""
-    cudnn: str | bool = ""  # the host fills in the folder where it finds one
+    cudnn: str | bool = ""  # the host fills in the folder if it finds cuDNN
     nccl: str | bool = ""
     magma: str = ""
     magma_package: str = ""
@@ -100,7 +101,7 @@ class PublishEnv:
 class Paths:
     workspace: Path
     cache: Path
-    store: str | bool  # a folder, or whether to use the user's own
+    store: str | bool  # a folder, or whether to use the store in the user's cache
     tmp: str  # still a template: it expands where the step runs
     scratch: str = ""
 
@@ -118,7 +119,7 @@ class Site:
     mpi: Mpi
     conda: Conda
     cpu: str  # as `uname -m` names it
-    blas: str  # empty for that CPU's usual one
+    blas: str  # empty for that CPU's usual BLAS
     gpu: Gpu | None
     torch: Package
     torchvision: Package | None
@@ -135,18 +136,25 @@ class Site:
 
     @property
     def setup_inputs(self) -> dict[str, str]:
-        """Only those that `setup` names, since they are written into the build and another may hold a token."""
-        return {name: value for name, value in self.inputs.items() if any(name in line for line in self.setup)}
+        """Return only the inputs that `setup` names. They are written into the build, and others may hold a token."""
+        named = {}
+        for name, value in self.inputs.items():
+            if any(name in line for line in self.setup):
+                named[name] = value
+        return named
 
     @property
     def nodes(self) -> int:
-        """The most that the job may get: sbatch also takes a range."""
-        most = (self.slurm or {}).get("nodes", "1").rpartition("-")[2]
-        return int(most) if most.isdigit() else 1
+        """Return the most nodes that the job may get. sbatch also takes a range, such as 2-4."""
+        options = self.slurm or {}
+        most = options.get("nodes", "1").rpartition("-")[2]
+        if most.isdigit():
+            return int(most)
+        return 1
 
     @property
     def has_mutable_build(self) -> bool:
-        """Whether a later `build` changes the files that jobs use, in place of making a new build beside them."""
+        """Tell whether a later `build` changes the files that jobs use, instead of making a new build beside them."""
         return self.torch.editable or self.conda.in_place
 
     @property
@@ -154,5 +162,10 @@ class Site:
         """List the packages that are compiled, in that order."""
         packages = []
         if not self.torch.prebuilt:
-            packages += [self.torch, self.torchvision]
-        return [package for package in (*packages, self.backend, *self.extras) if package]
+            packages.append(self.torch)
+            if self.torchvision:
+                packages.append(self.torchvision)
+        if self.backend:
+            packages.append(self.backend)
+        packages.extend(self.extras)
+        return packages

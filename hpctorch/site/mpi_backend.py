@@ -23,7 +23,10 @@ def in_full(version: str) -> str:
     found = RELEASE_TAG.fullmatch(version)
     if not found:
         return ""
-    return ".".join([*found[1].split("."), "0"][:3])
+    release = found[1]
+    if release.count(".") == 1:
+        release += ".0"
+    return release
 
 
 def find_own_sources(package: Package) -> str | None:
@@ -36,7 +39,7 @@ def find_own_sources(package: Package) -> str | None:
 
 
 def find_reason_for_upstream(torch: Package) -> str | None:
-    """Say why a source build keeps upstream's backend by default. It may be the very code that the user wants."""
+    """Say why a source build keeps upstream's backend by default. That may be the very code that the user wants."""
     if torch.editable:
         return "the build is editable"
     key = find_own_sources(torch)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
-import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,22 +19,21 @@ from hpctorch.secrets import redact
 from hpctorch.site import model, mpi_backend, schema
 from hpctorch.site.expand import Unset, escape, expand, references
 from hpctorch.site.model import Package, Site
+from hpctorch.site.rules import InvalidKey, check_site
 
+# These sections use the caller's variables. The others use the variables that the modules and `setup` leave.
 FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
 NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp")
 
-# conda's scripts, CMake's lists, -Wl, options, search paths and torch's extension builder each choke on some others.
-_UNFIT_FOR_A_PREFIX = re.compile(r"[^\w./+@-]")
-
 
 def strict_sections(submits: bool) -> list[str]:
-    """Where an unset variable of the caller's is an error."""
+    """List the sections in which an unset variable of the caller's is an error."""
     return [section for section in FROM_CALLER if submits or section != "slurm"]
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Plain data, so that submitting a job can freeze it."""
+    """A merged and checked profile. It is plain data, so that submitting a job can freeze it."""
 
     name: str
     path: str
@@ -47,118 +45,106 @@ class Profile:
     missing: dict[str, str]  # inputs without a value, with their help
 
     def error(self, key: str, problem: str) -> UsageError:
+        """Make an error about a key, which says where that key was written."""
         return UsageError(f"{self.origins.get(key, self.path)}: {key}: {problem}")
 
     def variables(self, without: Collection[str] = ()) -> set[str]:
-        """The names that the profile refers to, outside these sections or keys."""
-        return {
-            name
-            for key, text in schema.strings(self.tree)
-            if key not in without and key.partition(".")[0] not in without
-            for name in references(text)
-        }
+        """Collect the names of the variables that the profile refers to, outside the sections or keys in `without`."""
+        names: set[str] = set()
+        for key, text in schema.strings(self.tree):
+            if key not in without and _get_section(key) not in without:
+                names.update(references(text))
+        return names
 
     def secret_values(self, environ: Mapping[str, str], section: str = "") -> list[str]:
-        """Those of its secret inputs, and of the secret variables that it, or one section of it, refers to."""
-        others = [name for name in self.tree if section not in ("", name)]
-        named = {name: environ.get(name, "") for name in sorted(self.variables(without=others))}
-        return secrets.values_in({**named, **self.inputs})
+        """List the values of the secret inputs, and of the secret variables that the profile or one section uses."""
+        other_sections = []
+        if section:
+            other_sections = [name for name in self.tree if name != section]
+        used = {name: environ.get(name, "") for name in sorted(self.variables(without=other_sections))}
+        return secrets.values_in({**used, **self.inputs})
 
     def without_secrets(self) -> dict[str, Any]:
-        """The tree, fit to be shown. It names the shell's variables and does not hold their values."""
-        known = [escape(value) for value in secrets.values_in(self.inputs)]
-        tree: dict[str, Any] = secrets.hide(self.tree, known)
-        return {**tree, "setup": secrets.hide_shell(self.tree["setup"], known)} if "setup" in tree else tree
+        """Return the tree with its secrets hidden. The tree names the shell's variables, but lacks their values."""
+        secret_inputs = [escape(value) for value in secrets.values_in(self.inputs)]
+        tree: dict[str, Any] = secrets.hide(self.tree, secret_inputs)
+        if "setup" in tree:
+            return {**tree, "setup": secrets.hide_shell(self.tree["setup"], secret_inputs)}
+        return tree
 
     @property
     def has_scratch(self) -> bool:
         return bool(self.tree.get("paths", {}).get("scratch"))
 
     def in_scratch(self) -> Profile:
-        """For the private build in paths.scratch, if the profile has that key."""
+        """Return the profile for the private build in paths.scratch. Without that key, return this profile."""
         if not self.has_scratch:
             return self
-        paths = {key: value for key, value in self.tree["paths"].items() if key != "scratch"}
-        tree = {key: value for key, value in self.tree.items() if key != "publish"}
-        return replace(self, tree={**tree, "paths": {**paths, "workspace": self.tree["paths"]["scratch"]}})
+        paths = dict(self.tree["paths"])
+        paths["workspace"] = paths.pop("scratch")
+        tree = {**self.tree, "paths": paths}
+        tree.pop("publish", None)
+        return replace(self, tree=tree)
 
     def missing_inputs(self, *, for_slurm: bool = True) -> dict[str, str]:
-        used = self.variables(without=() if for_slurm else ("slurm",))
+        """Find the inputs that the profile uses and that have no value. Return the help of each, by name."""
+        ignored_sections = []
+        if not for_slurm:
+            ignored_sections.append("slurm")
+        used = self.variables(without=ignored_sections)
         return {name: help_text for name, help_text in self.missing.items() if name in used}
 
     def require_inputs(self, *, for_slurm: bool) -> None:
-        if missing := self.missing_inputs(for_slurm=for_slurm):
-            width = max(map(len, missing)) + len("=...")
-            lines = [f"  --set inputs.{name + '=...':{width}}  {help_text}" for name, help_text in missing.items()]
-            raise UsageError("\n".join([f"{self.name} needs these inputs, and will remember them:", *lines]))
+        """Raise a UsageError that lists the missing inputs, if there are any."""
+        missing = self.missing_inputs(for_slurm=for_slurm)
+        if not missing:
+            return
+        width = max(len(name) for name in missing) + len("=...")
+        lines = [f"{self.name} needs these inputs, and will remember them:"]
+        for name, help_text in missing.items():
+            lines.append(f"  --set inputs.{name + '=...':{width}}  {help_text}")
+        raise UsageError("\n".join(lines))
 
     def site(
         self, caller: Mapping[str, str], loaded: Mapping[str, str] | None = None, *, strict: Collection[str] = ()
     ) -> Site:
-        """`loaded` is what the modules and `setup` leave; without it the site's variables stay as written.
+        """Expand the variables, fill in the defaults, and return the checked Site.
 
-        An unset variable of the caller's is an error only in the `strict` sections.
+        `loaded` is the environment that the modules and `setup` leave. Without it, the site's variables stay as they
+        were written. An unset variable of the caller's is an error only in the `strict` sections.
         """
 
-        def expanded(value: Any, described: dict[str, Any], key: str) -> Any:
-            if key in NOT_EXPANDED:
-                return value
-            if isinstance(value, dict):
-                prefix = f"{key}." if key else ""
-                return {
-                    name: expanded(item, schema.child(described, name), prefix + name) for name, item in value.items()
-                }
-            if isinstance(value, list):
-                return [expanded(item, described["items"], f"{key}.{index}") for index, item in enumerate(value)]
-            if not isinstance(value, str):
-                return value
-            section = key.partition(".")[0]
-            try:
-                if section in FROM_CALLER:
-                    text = expand(value, caller, strict=section in strict)
-                else:
-                    text = expand(value, loaded or {}, strict=loaded is not None)
-            except Unset as variable:
-                when = "" if section in FROM_CALLER else " once the modules and setup have run"
-                raise self.error(key, f"${variable} is not set{when}; write $$ for a dollar sign") from None
-            return self._placed(text, described, key)
+        def expand_value(template: str, key_schema: dict[str, Any], key: str) -> str:
+            text = _expand_variables(template, key, caller, loaded, strict)
+            _refuse_newline(text, key)
+            return _make_absolute_if_path(text, key_schema, key, self.cwd)
 
-        site = self._assemble(expanded(self.tree, schema.SCHEMA, ""))
-        self._check(site, final="paths" in strict)
+        try:
+            site = self._assemble_site(_map_texts(self.tree, schema.SCHEMA, "", expand_value))
+            check_site(site, paths_are_expanded="paths" in strict)
+        except InvalidKey as invalid:
+            raise self.error(invalid.key, invalid.problem) from None
         return site
 
-    def _placed(self, text: str, described: dict[str, Any], key: str) -> str:
-        """Make a path absolute, and refuse what no tool could take."""
-        section, kind = key.partition(".")[0], described.get("format")
-        if re.search("[\n\r]", text) and ".env." not in key and section != "run_env":
-            raise self.error(key, "contains a newline, which is allowed only in env and run_env values")
-        is_path = (
-            section == "paths"
-            or kind == "path"
-            or (kind == "source" and not schema.is_url(text))
-            or (kind == "name-or-path" and "/" in text)
-            or (kind == "requirement" and text.startswith("/"))
-        )
-        return os.path.normpath(os.path.join(self.cwd, text)) if is_path and text and text[0] != "$" else text
-
-    def _assemble(self, tree: dict[str, Any]) -> Site:
-        kinds = [kind for kind in ("cuda", "rocm") if kind in tree]
-        if len(kinds) > 1:
-            raise self.error("rocm", "a build is for cuda or for rocm, not both; remove one with `cuda: null`")
-        paths = tree.get("paths", {})
-        workspace = Path(paths.get("workspace") or f"{self.cwd}/hpctorch-{self.name}")
-        vision = {} if tree.get("torchvision", True) is True else tree["torchvision"]
+    def _assemble_site(self, tree: dict[str, Any]) -> Site:
+        gpu = _make_gpu(tree)
         torch = Package("torch", "torch", **tree.get("torch", {}))
         mpi = model.Mpi(**tree.get("mpi", {}))
         backend = None
         if mpi_backend.choose_backend(torch, mpi.backend) == mpi_backend.OURS:
             backend = Package(mpi_backend.PACKAGE, "mpi")
+        modules = None
+        if "modules" in tree:
+            modules = model.Modules(**tree["modules"])
+        container = None
+        if "container" in tree:
+            container = model.Container(**tree["container"])
         return Site(
             name=self.name,
             description=tree.get("description", ""),
             inputs=self.inputs,
             proxy=tree.get("proxy", ""),
-            modules=model.Modules(**tree["modules"]) if "modules" in tree else None,
+            modules=modules,
             setup=tree.get("setup", ()),
             setup_folder=os.path.dirname(self.origins.get("setup", "")) or self.cwd,
             compilers=model.Compilers(**tree.get("compilers", {})),
@@ -166,19 +152,13 @@ class Profile:
             conda=model.Conda(**tree.get("conda", {})),
             cpu=platform.machine(),
             blas=tree.get("blas", ""),
-            gpu=model.Gpu(kinds[0], **tree[kinds[0]]) if kinds else None,
+            gpu=gpu,
             torch=torch,
             backend=backend,
-            torchvision=None if vision is False else Package("torchvision", "torchvision", **vision),
-            extras=[self._extra(f"extras.{index}", dict(item)) for index, item in enumerate(tree.get("extras", ()))],
-            container=model.Container(**tree["container"]) if "container" in tree else None,
-            paths=model.Paths(
-                workspace,
-                Path(paths.get("cache") or workspace / "cache"),
-                True if paths.get("store", "") == "" else paths["store"],
-                paths.get("tmp") or escape(f"{workspace}/tmp"),
-                paths.get("scratch", ""),
-            ),
+            torchvision=_make_torchvision(tree.get("torchvision", True)),
+            extras=[_make_extra(f"extras.{index}", item) for index, item in enumerate(tree.get("extras", ()))],
+            container=container,
+            paths=_make_paths(tree.get("paths", {}), default_workspace=f"{self.cwd}/hpctorch-{self.name}"),
             slurm=tree.get("slurm"),
             run_env=tree.get("run_env", {}),
             module_name=tree.get("module_name", "pytorch"),
@@ -187,63 +167,105 @@ class Profile:
             check=model.Checking(**tree.get("check", {})),
         )
 
-    def _extra(self, key: str, item: dict[str, Any]) -> Package:
-        text, imports = item.pop("package"), item.pop("import", "")
-        if text.startswith(("/", "$")):
-            name = canonicalize_name(re.sub(r"[^\w.-]", "", os.path.basename(text)).split(".")[0]) or "extra"
-            return Package(name, key, **{"source": text, **item}, imports=imports)
-        try:
-            return Package(canonicalize_name(Requirement(text).name), key, **item, requirement=text, imports=imports)
-        except InvalidRequirement:
-            problem = "is not a pip requirement; write a name, `name==version`, `name @ URL`, or a folder as ./folder"
-            raise self.error(key, f"{redact(text)!r} {problem}") from None
 
-    def _check(self, site: Site, *, final: bool) -> None:
-        if site.conda.in_place and not site.conda.env:
-            raise self.error("conda.in_place", "needs conda.env, the environment to install into")
-        if site.publish and site.has_mutable_build:
-            raise self.error("publish", "does not go with conda.in_place or torch.editable, whose builds can change")
-        if site.paths.scratch and (site.has_mutable_build or site.container):
-            raise self.error("paths.scratch", "does not go with conda.in_place, torch.editable or a container")
-        if site.paths.scratch and Path(site.paths.scratch).is_relative_to(site.paths.workspace):
-            raise self.error("paths.scratch", "must be outside paths.workspace")
-        torch = site.torch
-        if torch.editable and (not torch.source or schema.is_url(torch.source) or torch.ref or torch.patches):
-            raise self.error("torch.editable", "needs your checkout's folder as torch.source, and no ref or patches")
-        for index, extra in enumerate(site.extras):
-            if extra.name in (
-                "torch",
-                "torchvision",
-                mpi_backend.PACKAGE,
-                *(other.name for other in site.extras[:index]),
-            ):
-                raise self.error(extra.key, f"{extra.name} is already part of the build")
-        lists = {"conda.pip": site.conda.pip} | {f"{extra.key}.requires": extra.requires for extra in site.extras}
-        for key, line in ((key, line) for key, lines in lists.items() for line in lines if "$" not in line):
-            try:
-                Requirement(line)
-            except InvalidRequirement:
-                raise self.error(key, f"{redact(line)!r} is not a pip requirement") from None
-        if not site.conda.channels:
-            raise self.error("conda.channels", "is empty; leave it out for conda-forge")
-        for name in ("USE_MPI", "USE_DISTRIBUTED"):
-            if not schema.BOOLEANS.get(site.torch.env.get(name, "1").lower(), True):
-                raise self.error(
-                    f"torch.env.{name}", "must stay on, because every build has to pass a two-rank MPI test"
-                )
-        for package in (site.torch, *site.packages):
-            for name in {"MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"} & set(package.env):
-                if not re.fullmatch(r"[1-9]\d*|\$.*", package.env[name]):
-                    raise self.error(f"{package.name}.env.{name}", "must be a number of jobs")
-        try:
-            if not shlex.split(site.mpi.launcher):
-                raise ValueError("is empty")
-        except ValueError as error:
-            raise self.error("mpi.launcher", str(error)) from None
-        for key, path in (("workspace", site.paths.workspace), ("cache", site.paths.cache)):
-            if final and (unfit := _UNFIT_FOR_A_PREFIX.search(str(path))):
-                raise self.error(
-                    f"paths.{key}",
-                    f"{str(path)!r} contains {unfit[0]!r}, which breaks conda, CMake or the linker;"
-                    f" choose another folder with --set paths.{key}=DIR",
-                )
+def _get_section(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _map_texts(value: Any, key_schema: dict[str, Any], key: str, change: Callable[..., str]) -> Any:
+    """Copy a tree, with each text outside NOT_EXPANDED replaced by `change(text, its schema, its dotted key)`."""
+    if key in NOT_EXPANDED:
+        return value
+    if isinstance(value, dict):
+        entries = {}
+        for name, item in value.items():
+            child_schema = schema.get_child_schema(key_schema, name)
+            entries[name] = _map_texts(item, child_schema, schema.join_key(key, name), change)
+        return entries
+    if isinstance(value, list):
+        return [_map_texts(item, key_schema["items"], f"{key}.{index}", change) for index, item in enumerate(value)]
+    if isinstance(value, str):
+        return change(value, key_schema, key)
+    return value
+
+
+def _expand_variables(
+    template: str, key: str, caller: Mapping[str, str], loaded: Mapping[str, str] | None, strict: Collection[str]
+) -> str:
+    """Expand a value with the caller's variables or the loaded variables, whichever its section uses."""
+    section = _get_section(key)
+    if section in FROM_CALLER:
+        variables = caller
+        is_strict = section in strict
+        when = ""
+    else:
+        variables = loaded or {}
+        is_strict = loaded is not None
+        when = " once the modules and setup have run"
+    try:
+        return expand(template, variables, strict=is_strict)
+    except Unset as variable:
+        raise InvalidKey(key, f"${variable} is not set{when}; write $$ for a dollar sign") from None
+
+
+def _refuse_newline(text: str, key: str) -> None:
+    is_variable_value = ".env." in key or _get_section(key) == "run_env"
+    if re.search("[\n\r]", text) and not is_variable_value:
+        raise InvalidKey(key, "contains a newline, which is allowed only in env and run_env values")
+
+
+def _make_absolute_if_path(text: str, key_schema: dict[str, Any], key: str, cwd: str) -> str:
+    if not text or text.startswith("$"):
+        return text
+    if _get_section(key) == "paths" or schema.is_path(text, key_schema.get("format", "")):
+        return os.path.normpath(os.path.join(cwd, text))
+    return text
+
+
+def _make_gpu(tree: dict[str, Any]) -> model.Gpu | None:
+    if "cuda" in tree and "rocm" in tree:
+        raise InvalidKey("rocm", "a build is for cuda or for rocm, not both; remove one with `cuda: null`")
+    for kind in ("cuda", "rocm"):
+        if kind in tree:
+            return model.Gpu(kind, **tree[kind])
+    return None
+
+
+def _make_torchvision(section: dict[str, Any] | bool) -> Package | None:
+    if section is False:
+        return None
+    if section is True:
+        return Package("torchvision", "torchvision")
+    return Package("torchvision", "torchvision", **section)
+
+
+def _make_extra(key: str, item: dict[str, Any]) -> Package:
+    """Make the Package for an item of `extras`, whose `package` is a folder or a pip requirement."""
+    fields = dict(item)
+    text = fields.pop("package")
+    fields["imports"] = fields.pop("import", "")
+    if text.startswith(("/", "$")):
+        folder_name = re.sub(r"[^\w.-]", "", os.path.basename(text))
+        name = canonicalize_name(folder_name.split(".")[0]) or "extra"
+        fields.setdefault("source", text)
+        return Package(name, key, **fields)
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        problem = "is not a pip requirement; write a name, `name==version`, `name @ URL`, or a folder as ./folder"
+        raise InvalidKey(key, f"{redact(text)!r} {problem}") from None
+    return Package(canonicalize_name(requirement.name), key, requirement=text, **fields)
+
+
+def _make_paths(section: dict[str, Any], default_workspace: str) -> model.Paths:
+    workspace = Path(section.get("workspace") or default_workspace)
+    store = section.get("store", "")
+    if store == "":
+        store = True
+    return model.Paths(
+        workspace=workspace,
+        cache=Path(section.get("cache") or workspace / "cache"),
+        store=store,
+        tmp=section.get("tmp") or escape(f"{workspace}/tmp"),
+        scratch=section.get("scratch", ""),
+    )
