@@ -1,1 +1,1 @@
-"""Site and Facts in, a Plan out. Nothing here reads the machine."""
+"""Turns a Site and Facts into a Plan. Nothing here reads the machine."""

@@ -17,7 +17,7 @@ Effect = Mapping[str, tuple[Optional[str], Optional[str]]]
 
 @dataclass
 class Changes:
-    """They apply in this order."""
+    """Changes to environment variables, which apply in the order of the fields."""
 
     unset: list[str] = field(default_factory=list)
     prepended: dict[str, list[str]] = field(default_factory=dict)
@@ -26,35 +26,52 @@ class Changes:
 
     @classmethod
     def of(cls, effect: Effect) -> Changes:
-        """Without what only a compile or the shell itself reads."""
+        """Derive the changes from an effect, leaving out variables that only a compile or the shell itself reads."""
         changes = cls()
         for name in without(dict.fromkeys(effect, ""), "shaping", "shell_state"):
             before, after = effect[name]
             if after is None:
                 changes.unset.append(name)
-            elif is_search_path(name) or (name.endswith("PATH") and (before or ":" in after) and "://" not in after):
+            elif _lists_paths(name, before, after):
                 changes._extend(name, (before or "").split(":"), after.split(":"))
             else:
-                changes.assigned[name] = after  # CUDA_PATH too
+                changes.assigned[name] = after
         return changes
 
     def _extend(self, name: str, old: list[str], new: list[str]) -> None:
-        first = next((place for place, entry in enumerate(new) if entry and entry in old), len(new))
-        for target, entries in ((self.prepended, new[:first]), (self.appended, new[first:])):
-            if added := [entry for entry in entries if entry and entry not in old]:
-                target[name] = added
+        """Record a search path's new entries: as prepended up to the first old entry, and as appended after it."""
+        is_past_old_entry = False
+        prepended = []
+        appended = []
+        for entry in new:
+            if not entry:
+                continue
+            if entry in old:
+                is_past_old_entry = True
+            elif is_past_old_entry:
+                appended.append(entry)
+            else:
+                prepended.append(entry)
+        if prepended:
+            self.prepended[name] = prepended
+        if appended:
+            self.appended[name] = appended
 
     @property
     def values(self) -> dict[str, str]:
-        """What each variable gains."""
-        paths = {name: [*self.prepended.get(name, ()), *self.appended.get(name, ())] for name in self._paths}
-        return {**{name: ":".join(entries) for name, entries in paths.items()}, **self.assigned}
+        """Return the text that each variable gains."""
+        gained = {}
+        for name in self._path_names:
+            gained[name] = ":".join([*self.prepended.get(name, ()), *self.appended.get(name, ())])
+        gained.update(self.assigned)
+        return gained
 
     @property
-    def _paths(self) -> list[str]:
+    def _path_names(self) -> list[str]:
         return list({**self.prepended, **self.appended})
 
     def leaving_out(self, names: Collection[str]) -> Changes:
+        """Return a copy that does not touch the given variables."""
         return Changes(
             [name for name in self.unset if name not in names],
             {name: entries for name, entries in self.prepended.items() if name not in names},
@@ -63,31 +80,48 @@ class Changes:
         )
 
     def recorded(self, rules: PublishEnv) -> Changes:
-        """What a modulefile repeats of `setup`. A secret is left out unless it is allowed by its full name."""
-        omitted = [name for name in (*self.values, *self.unset) if _is_among(name, rules.omit)]
+        """Select the changes of `setup` that a modulefile repeats. A secret must be allowed by its full name."""
+        omitted = [name for name in (*self.values, *self.unset) if _matches_any(name, rules.omit)]
         secret = [name for name, value in self.values.items() if is_secret(name, value) and name not in rules.allow]
         return self.leaving_out({*omitted, *secret})
 
     def undecided(self, rules: PublishEnv) -> list[str]:
-        """The variables that might be private, and that the profile neither allows nor omits."""
-        known = matching(self.values, "search_paths", "toolchain", "fabric")
-        paths = [name for name in self._paths if all(entry[0] == "/" for entry in self.values[name].split(":"))]
-        return [
-            name
-            for name, value in sorted(self.values.items())
-            if name not in rules.allow and not _is_among(name, rules.omit)
-            if is_secret(name, value) or not (name in known or name in paths or _is_among(name, rules.allow))
-        ]
+        """List the variables that might be private, and that the profile neither allows nor omits."""
+        values = self.values
+        harmless = set(matching(values, "search_paths", "toolchain", "fabric"))
+        for name in self._path_names:
+            if all(entry.startswith("/") for entry in values[name].split(":")):
+                harmless.add(name)
+
+        names = []
+        for name, value in sorted(values.items()):
+            if name in rules.allow or _matches_any(name, rules.omit):
+                continue
+            may_be_published = name in harmless or _matches_any(name, rules.allow)
+            if is_secret(name, value) or not may_be_published:
+                names.append(name)
+        return names
 
 
 def separator_of(name: str) -> str:
     """Return what stands between the entries of a variable that lists paths."""
-    return " " if name == "UV_CONSTRAINT" else ":"
+    if name == "UV_CONSTRAINT":
+        return " "
+    return ":"
 
 
 def is_search_path(name: str) -> bool:
     return name == "MANPATH" or bool(matching({name: ""}, "search_paths"))
 
 
-def _is_among(name: str, patterns: Collection[str]) -> bool:
+def _lists_paths(name: str, before: str | None, after: str) -> bool:
+    """Tell a list of paths from a single value. A name that ends in PATH may hold one folder, as CUDA_PATH does."""
+    if is_search_path(name):
+        return True
+    if not name.endswith("PATH") or "://" in after:
+        return False
+    return bool(before) or ":" in after
+
+
+def _matches_any(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -19,15 +19,15 @@ class Toolchain:
     modules: Sequence[str] = ()
     inherited: Mapping[str, str] = field(default_factory=dict)  # build variables that the modules and setup left
     ambient: Mapping[str, str] = field(default_factory=dict)  # such as CPATH, which the caller's shell may set too
-    programs: Mapping[str, str] = field(default_factory=dict)  # the compilers and the linker, in their own words
-    mpi: str = ""  # a digest of its header
+    programs: Mapping[str, str] = field(default_factory=dict)  # what the compilers and the linker report
+    mpi: str = ""  # a digest of MPI's header
     gpu_parts: Mapping[str, str] = field(default_factory=dict)  # what tells the toolkit's and its libraries' versions
     native: str = ""  # a digest of this CPU's features, if any package is compiled for them
     gpu_home: str = "<the toolkit on PATH>"
     gpu_release: str = ""  # the toolkit's version, if it is known
     gpu_target: str = ""  # the toolkit's folder with include/ and lib/, where that is not its home
     has_nvjpeg: bool = True
-    library_folders: Mapping[str, str] = field(default_factory=dict)  # lib or lib64, by the folder above it
+    library_folders: Mapping[str, str] = field(default_factory=dict)  # lib or lib64, by parent folder
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Checkout:
     front_end: str
     has_cmake_only_flag: bool
     requirements: Sequence[str]
-    is_its_commit: bool = False  # before the patches
+    is_its_commit: bool = False  # whether the files, before the patches, are exactly those of the commit
     interface: str = ""  # of an editable torch: what other packages are compiled against
     frame: str = ""  # of an editable torch: all but the content of the files that only Ninja reads
-    patches: Sequence[str] = ()  # the digests of those that were applied
+    patches: Sequence[str] = ()  # the digests of the patches that were applied
     cures: Sequence[str] = ()  # the rows of data/cures.yaml that these sources need
     remark: str = ""  # for the manifest
     triton: str = ""  # the version that these sources pin
@@ -62,7 +62,7 @@ class Official:
     version: str  # as torch.__version__ has it, with the variant
     commit: str
     wheels: Mapping[str, OfficialWheel]
-    nccl: str = ""  # the site's, if that is loaded in place of the wheel's
+    nccl: str = ""  # the site's NCCL, if that is loaded in place of the wheel's
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Environment:
     prefix: str
     python: str
     identity: str  # of the installed packages
-    libraries: Mapping[str, str] = field(default_factory=dict)  # the versions of those with headers or libraries
+    libraries: Mapping[str, str] = field(default_factory=dict)  # the versions of packages with headers or libraries
     official: Official | None = None
 
 

@@ -1,4 +1,6 @@
-"""Whether two wheels are the same. The workspace, the store and --dry-run all go by this."""
+"""Decides whether two wheels are the same. The workspace, the store and --dry-run all go by this."""
+
+from __future__ import annotations
 
 import hashlib
 import json
@@ -7,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 from hpctorch import data
 from hpctorch.plan import variables
-from hpctorch.plan.facts import Environment, Facts
+from hpctorch.plan.facts import Checkout, Environment, Facts
 from hpctorch.plan.versions import Source
 from hpctorch.site.model import Package, Site
 
@@ -24,7 +26,7 @@ MPI = "MPI"
 MODULES = "modules"
 LIBRARIES = "libraries"
 PYTHON = "Python"
-# A login node and a compute node differ in this one by nature.
+# A login node and a compute node differ in this group by nature.
 NODE = "CPU or glibc"
 CONTAINER = "container"
 RECIPE = "hpctorch's recipe"
@@ -41,22 +43,27 @@ AFTER_DOWNLOADS = (SOURCES, VARIABLES, LIBRARIES, PYTHON, TORCH)
 
 
 def fingerprint(*parts: object) -> str:
+    """Hash the parts, as JSON, into 16 hexadecimal digits."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def own_folders(site: Site, environment: Environment) -> dict[str, str]:
-    """A wheel is the same whatever these are, since it is rewritten for the workspace that takes it."""
+    """Name the folders whose paths do not shape a wheel, since a wheel is rewritten for the workspace that takes it."""
     return {"environment": environment.prefix, "workspace": str(site.paths.workspace)}
 
 
 def digested(groups: Mapping[str, Mapping[str, object]], folders: Mapping[str, str]) -> KeyInputs:
-    def placeless(value: object) -> str:
-        text = str(value)
-        for label, folder in folders.items():
-            text = re.sub(rf"{re.escape(folder)}(?![\w.+@-])", f"<{label}>", text)
-        return text
+    """Replace each value with its digest, which is taken with the paths of `folders` masked."""
+    digests = {}
+    for group, values in groups.items():
+        digests[group] = {name: fingerprint(_mask_folders(str(value), folders)) for name, value in values.items()}
+    return digests
 
-    return {group: {name: fingerprint(placeless(each)) for name, each in groups[group].items()} for group in groups}
+
+def _mask_folders(text: str, folders: Mapping[str, str]) -> str:
+    for label, folder in folders.items():
+        text = re.sub(rf"{re.escape(folder)}(?![\w.+@-])", f"<{label}>", text)
+    return text
 
 
 def key_inputs(
@@ -68,26 +75,26 @@ def key_inputs(
     shaping: Mapping[str, str],
     torch: str,
 ) -> KeyInputs:
-    """All that shapes a wheel. `torch` identifies the one that it is compiled against."""
-    found, checkout = facts.toolchain, facts.checkouts.get(package.name)
-    # A plain folder is known by its files' sizes and times, which prove nothing about another folder.
-    place = source.location if source.kind == "folder" and not (checkout and checkout.commit) else ""
-    from_shell = {name: value for name, value in {**found.ambient, **found.inherited}.items() if name not in shaping}
-    is_native = variables.native_flags({**found.inherited, **shaping})
-    # We know which variables torch's and torchvision's builds read. An extra's may read any.
-    from_setup = variables.without(facts.setup, "fabric") if package in site.extras else {}
+    """Collect the digests of all that shapes a wheel. `torch` identifies the torch that it is compiled against."""
+    toolchain = facts.toolchain
+    cpu_features = ""
+    if variables.native_flags({**toolchain.inherited, **shaping}):
+        cpu_features = toolchain.native
+    image = None
+    if site.container:
+        image = site.container.image
     groups: dict[str, Mapping[str, object]] = {
-        SOURCES: {"": (checkout and checkout.identity, place), **dict.fromkeys(checkout.cures if checkout else (), "")},
+        SOURCES: _describe_sources(source, facts.checkouts.get(package.name)),
         VARIABLES: shaping,
-        SHELL: {**from_setup, **from_shell},
-        COMPILER: found.programs,
-        GPU_TOOLKIT: found.gpu_parts,
-        MPI: {"": found.mpi},
-        MODULES: dict.fromkeys(found.modules, ""),
+        SHELL: _collect_shell_variables(site, package, facts, shaping),
+        COMPILER: toolchain.programs,
+        GPU_TOOLKIT: toolchain.gpu_parts,
+        MPI: {"": toolchain.mpi},
+        MODULES: dict.fromkeys(toolchain.modules, ""),
         LIBRARIES: environment.libraries,
         PYTHON: {"": environment.python},
-        NODE: {"": (found.platform, found.native if is_native else "")},
-        CONTAINER: {"": site.container and site.container.image},
+        NODE: {"": (toolchain.platform, cpu_features)},
+        CONTAINER: {"": image},
         RECIPE: {"generation": data.recalls().generation},
         TORCH: {"": torch},
     }
@@ -96,16 +103,46 @@ def key_inputs(
     return inputs
 
 
+def _describe_sources(source: Source, checkout: Checkout | None) -> dict[str, object]:
+    # A plain folder is known by its files' sizes and times, which prove nothing about another folder.
+    folder = ""
+    if source.kind == "folder" and not (checkout and checkout.commit):
+        folder = source.location
+    if checkout is None:
+        return {"": (None, folder)}
+    return {"": (checkout.identity, folder), **dict.fromkeys(checkout.cures, "")}
+
+
+def _collect_shell_variables(site: Site, package: Package, facts: Facts, shaping: Mapping[str, str]) -> dict[str, str]:
+    """Collect the variables from the shell, the modules and `setup` that a package's build may read."""
+    collected = {}
+    if package in site.extras:
+        # We know which variables torch's and torchvision's builds read. An extra's build may read any.
+        collected.update(variables.without(facts.setup, "fabric"))
+    for name, value in {**facts.toolchain.ambient, **facts.toolchain.inherited}.items():
+        if name not in shaping:
+            collected[name] = value
+    return collected
+
+
 def without(inputs: KeyInputs, groups: Collection[str]) -> KeyInputs:
+    """Return the inputs without the given groups."""
     return {group: values for group, values in inputs.items() if group not in groups}
 
 
 def differences(one: KeyInputs, other: KeyInputs) -> list[str]:
-    found = []
+    """Describe each group in which two wheels' inputs differ, with the first few names that differ."""
+    descriptions = []
     for group in {**one, **other}:
-        mine, theirs = one.get(group, {}), other.get(group, {})
-        if names := sorted({name for name, _ in mine.items() ^ theirs.items()}):
-            listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
-            label = LABELS.get(group, group)
-            found.append(f"{label} ({listed})" if listed else label)
-    return found
+        differing = one.get(group, {}).items() ^ other.get(group, {}).items()
+        names = sorted({name for name, _ in differing})
+        if not names:
+            continue
+        listed = ", ".join(names[:5])
+        if len(names) > 5:
+            listed += ", ..."
+        description = LABELS.get(group, group)
+        if listed:
+            description += f" ({listed})"
+        descriptions.append(description)
+    return descriptions

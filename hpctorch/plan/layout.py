@@ -41,29 +41,32 @@ class Layout:
 
     @classmethod
     def around(cls, build: Path) -> Layout:
+        """Return the layout of the workspace that holds a build."""
         return cls(build.parent.parent)
 
     def tree(self, package: str) -> Path:
+        """Return the folder of a package's sources."""
         return self.sources / package
 
     def wheel_folder(self, package: str, fingerprint: str) -> Path:
         return self.wheels / f"{package}-{fingerprint}"
 
     def extra(self, package: str) -> Path:
-        """The wheels that it needs to build and to run, and the former installed."""
+        """Return the folder of the wheels that an extra needs to build and to run. The former are installed there."""
         return self.root / "extras" / package
 
     def inventory(self, package: str) -> Path:
+        """Return the file that lists a package's source files."""
         return self.state / f"{package}-files.json"
 
     def archive(self, package: str) -> Path:
-        """Its sources as they were fetched."""
+        """Return the archive of a package's sources as they were fetched."""
         return self.state / f"{package}-sources.zip"
 
     def command(self, build_id: str) -> Path:
-        """The command that made a build."""
+        """Return the file that records the command that made a build."""
         return self.state / "commands" / build_id
 
     def withheld(self, build_id: str) -> Path:
-        """The part of a published build's manifest that stays private."""
+        """Return the file with the part of a published build's manifest that stays private."""
         return self.state / "withheld" / f"{build_id}.json"

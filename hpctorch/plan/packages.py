@@ -1,9 +1,9 @@
-"""What to install before a build."""
+"""Chooses the conda and pip packages to install before a build."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -34,73 +34,130 @@ def name_of(spec: str) -> str:
 
 
 def project_of(requirement: str) -> str:
-    """The package in a pip requirement, which may still hold a variable."""
+    """Find the package's name in a pip requirement, which may still hold a variable."""
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
-def _overridden(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
-    return list({name_of(spec): spec for spec in (*ours, *theirs)}.values())
-
-
 def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> Packages:
+    """Choose the packages for a build from source."""
     known = data.packages()
-    names = [package.name for package in (site.torch, site.torchvision) if package]
-    is_forge = any("conda-forge" in channel for channel in site.conda.channels)
-    tools = [*known.tools, *filter(None, [cpu_defaults(site).linker if is_forge else ""])]
-    tool_names = {name_of(spec) for spec in tools}
-    chosen = {name_of(spec) for spec in site.conda.packages}
+    tools = list(known.tools)
+    linker = cpu_defaults(site).linker
+    if linker and _uses_conda_forge(site):
+        tools.append(linker)
 
-    for_python = [versions.limited(name, torch) for package in names for name in known.python[package]]
-    conda = ["pip", *(name for package in names for name in known.libraries.get(package, ()))]
+    python_packages = []
+    libraries: list[str] = []
+    for package in (site.torch, site.torchvision):
+        if package:
+            python_packages += [versions.limited(name, torch) for name in known.python[package.name]]
+            libraries += known.libraries.get(package.name, ())
+
+    named_in_profile = {name_of(spec) for spec in site.conda.packages}
+    conda = []
     if not site.conda.env:
-        conda = [f"python={site.conda.python or versions.release(torch).python[1]}", *for_python, *conda]
-    if "BLAS" not in site.torch.env:
-        for name in known.blas[blas_of(site)].packages:
-            is_chosen = bool(site.conda.env) or name.removesuffix("-devel") in chosen
-            conda.append(versions.limited(name, torch, only_faults=is_chosen, editable=site.torch.editable))
-    openblas = known.openblas
-    # This only spares a second solve. The environment step puts the variant right wherever it came from.
-    if is_forge and not site.conda.env and not chosen & set(openblas.packages):
-        conda += [f"{openblas.packages[0]}=*={openblas.right_build}", openblas.runtime]
+        conda += [_make_python_spec(site, torch), *python_packages]
+    conda += ["pip", *libraries, *_list_blas_packages(site, torch, named_in_profile)]
     if site.gpu and site.gpu.magma_package:
         conda.append(site.gpu.magma_package)
 
-    stated = [line for checkout in checkouts.values() for line in checkout.requirements]
-    pip = [
-        *(spec for spec in for_python if name_of(spec) not in chosen),
-        *known.offline,
-        *(stated if checkouts else known.usual_requirements),
-        *site.conda.pip,
-    ]
-    elsewhere = {*tool_names, *known.not_from_pip}
+    pip = [spec for spec in python_packages if name_of(spec) not in named_in_profile]
+    pip += [*known.offline, *_list_source_requirements(checkouts), *site.conda.pip]
+    tool_names = {name_of(spec) for spec in tools}
+    not_from_pip = {*tool_names, *known.not_from_pip}
+
+    profile_tools, profile_packages = _split_off_tools(site.conda.packages, tool_names)
     return Packages(
-        tools=_overridden(tools, (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
-        conda=_overridden(conda, (spec for spec in site.conda.packages if name_of(spec) not in tool_names)),
-        pip=[line for line in dict.fromkeys(pip) if project_of(line) not in elsewhere],
-        triton=_triton(site, torch, checkouts.get("torch")),
+        tools=_override_specs(tools, profile_tools),
+        conda=_override_specs(conda, profile_packages),
+        pip=[line for line in dict.fromkeys(pip) if project_of(line) not in not_from_pip],
+        triton=_choose_triton(site, torch, checkouts.get("torch")),
     )
 
 
-def _triton(site: Site, torch: str, checkout: Checkout | None) -> str:
-    """Empty if none is wanted, if the profile names its own, or if the version is not known."""
-    named = {*map(project_of, site.conda.pip), *map(name_of, site.conda.packages)}
-    if not (site.gpu and site.gpu.triton) or named & set(data.packages().tritons):
+def packages_for_prebuilt(site: Site, torch: str) -> Packages:
+    """Choose the packages for the official wheels, which bring their own BLAS and image libraries."""
+    known = data.packages()
+    conda = []
+    if not site.conda.env:
+        conda.append(_make_python_spec(site, torch))
+    if site.extras:
+        tools = list(known.tools)
+        setuptools = versions.limited("setuptools", torch)
+    else:
+        tools = [spec for spec in known.tools if name_of(spec) != "cmake"]
+        setuptools = "setuptools"
+    conda += ["pip", setuptools, "wheel"]
+
+    tool_names = {name_of(spec) for spec in known.tools}
+    profile_tools, profile_packages = _split_off_tools(site.conda.packages, tool_names)
+    return Packages(
+        tools=_override_specs(tools, profile_tools),
+        conda=_override_specs(conda, profile_packages),
+        pip=[line for line in site.conda.pip if project_of(line) not in known.not_from_pip],
+    )
+
+
+def _uses_conda_forge(site: Site) -> bool:
+    return any("conda-forge" in channel for channel in site.conda.channels)
+
+
+def _make_python_spec(site: Site, torch: str) -> str:
+    version = site.conda.python or versions.release(torch).python[1]
+    return f"python={version}"
+
+
+def _list_blas_packages(site: Site, torch: str, named_in_profile: set[str]) -> list[str]:
+    """List the conda specs for torch's BLAS, and for the right variant of OpenBLAS."""
+    known = data.packages()
+    specs = []
+    if "BLAS" not in site.torch.env:
+        for name in known.blas[blas_of(site)].packages:
+            is_users_choice = bool(site.conda.env) or name.removesuffix("-devel") in named_in_profile
+            specs.append(versions.limited(name, torch, only_faults=is_users_choice, editable=site.torch.editable))
+    # This only spares a second solve. The environment step puts the variant right wherever it came from.
+    openblas = known.openblas
+    if _uses_conda_forge(site) and not site.conda.env and named_in_profile.isdisjoint(openblas.packages):
+        specs += [f"{openblas.packages[0]}=*={openblas.right_build}", openblas.runtime]
+    return specs
+
+
+def _list_source_requirements(checkouts: Mapping[str, Checkout]) -> list[str]:
+    """List the pip requirements that the sources state, or the usual requirements if nothing is fetched yet."""
+    if not checkouts:
+        return list(data.packages().usual_requirements)
+    requirements: list[str] = []
+    for checkout in checkouts.values():
+        requirements += checkout.requirements
+    return requirements
+
+
+def _split_off_tools(specs: Sequence[str], tool_names: Collection[str]) -> tuple[list[str], list[str]]:
+    """Split conda specs into those that name a build tool, and the others."""
+    tools = [spec for spec in specs if name_of(spec) in tool_names]
+    others = [spec for spec in specs if name_of(spec) not in tool_names]
+    return tools, others
+
+
+def _override_specs(defaults: Sequence[str], overrides: Sequence[str]) -> list[str]:
+    """Join two lists of conda specs. An override replaces the default for the same package."""
+    by_name = {name_of(spec): spec for spec in (*defaults, *overrides)}
+    return list(by_name.values())
+
+
+def _choose_triton(site: Site, torch: str, checkout: Checkout | None) -> str:
+    """Choose the requirement on Triton.
+
+    Return an empty text if no Triton is wanted, if the profile names a Triton, or if the version is not known.
+    """
+    if not site.gpu or not site.gpu.triton:
+        return ""
+    named = {project_of(line) for line in site.conda.pip} | {name_of(spec) for spec in site.conda.packages}
+    if named & set(data.packages().tritons):
         return ""
     if checkout and checkout.triton:
         return f"triton=={checkout.triton}"
     series = versions.release(torch).triton
-    return f"triton=={series}.*" if series else ""
-
-
-def packages_for_prebuilt(site: Site, torch: str) -> Packages:
-    """The official wheels bring their own BLAS and image libraries."""
-    known = data.packages()
-    tool_names = {name_of(spec) for spec in known.tools}
-    tools = [spec for spec in known.tools if site.extras or name_of(spec) != "cmake"]
-    python = [] if site.conda.env else [f"python={site.conda.python or versions.release(torch).python[1]}"]
-    conda = [*python, "pip", versions.limited("setuptools", torch) if site.extras else "setuptools", "wheel"]
-    return Packages(
-        tools=_overridden(tools, (spec for spec in site.conda.packages if name_of(spec) in tool_names)),
-        conda=_overridden(conda, (spec for spec in site.conda.packages if name_of(spec) not in tool_names)),
-        pip=[line for line in site.conda.pip if project_of(line) not in known.not_from_pip],
-    )
+    if series:
+        return f"triton=={series}.*"
+    return ""

@@ -1,4 +1,4 @@
-"""pip's command lines."""
+"""Makes pip's command lines."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from pathlib import Path
 
 
 def command(prefix: str | Path, *arguments: str | Path) -> list[str]:
+    """Make the command that runs the pip of the environment at `prefix`."""
     return [f"{prefix}/bin/python", "-m", "pip", "--disable-pip-version-check", *map(str, arguments)]
 
 
 def offline(prefix: str | Path, *arguments: str | Path) -> list[str]:
-    """With no index, no dependencies and none of the user's settings."""
+    """Make a pip command that uses no index, no dependencies and none of the user's settings."""
     return command(prefix, "--isolated", "--no-cache-dir", *arguments, "--no-index", "--no-deps")
 
 
 def online(prefix: str | Path, cache: Path, *arguments: str | Path) -> list[str]:
-    """With the user's settings, which may name an index."""
+    """Make a pip command that follows the user's settings, which may name an index."""
     return command(prefix, f"--cache-dir={cache / 'pip'}", *arguments)

@@ -25,26 +25,39 @@ def is_on(value: str | None) -> bool:
     return BOOLEANS.get((value or "0").lower(), False)
 
 
+def _format_switch(on: object) -> str:
+    return "1" if on else "0"
+
+
 @cache
-def _pattern(groups: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(translate(name) for group in groups for name in data.variables().groups[group]))
+def _compile_groups(groups: tuple[str, ...]) -> re.Pattern[str]:
+    patterns: list[str] = []
+    for group in groups:
+        patterns += data.variables().groups[group]
+    return re.compile("|".join(translate(pattern) for pattern in patterns))
 
 
 def matching(env: Mapping[str, str], *groups: str) -> dict[str, str]:
-    """The variables in these groups of variables.yaml."""
-    return {name: value for name, value in env.items() if _pattern(groups).match(name)}
+    """Select the variables that are in these groups of variables.yaml."""
+    return {name: value for name, value in env.items() if _compile_groups(groups).match(name)}
 
 
 def without(env: Mapping[str, str], *groups: str) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _pattern(groups).match(name)}
+    """Select the variables that are in none of these groups of variables.yaml."""
+    return {name: value for name, value in env.items() if not _compile_groups(groups).match(name)}
 
 
 def native_flags(env: Mapping[str, str]) -> list[str]:
-    """Those by which these variables tie the code to the CPU that compiles it."""
+    """Find the compiler flags by which these variables tie the code to the CPU that compiles it."""
     known = data.variables()
-    is_switched = any(is_on(env.get(name)) for name in known.native_switches)
-    texts = [*env.values(), known.native_flags[0] if is_switched else ""]
-    return [flag for flag in known.native_flags if any(flag in text for text in texts)]
+    texts = list(env.values())
+    if any(is_on(env.get(name)) for name in known.native_switches):
+        texts.append(known.native_flags[0])
+    found = []
+    for flag in known.native_flags:
+        if any(flag in text for text in texts):
+            found.append(flag)
+    return found
 
 
 def cpu_defaults(site: Site) -> Cpu:
@@ -55,40 +68,50 @@ def blas_of(site: Site) -> str:
     return site.blas or cpu_defaults(site).blas
 
 
+def _get_gpu_kind(site: Site) -> str:
+    if site.gpu:
+        return site.gpu.kind
+    return ""
+
+
 def downloads_aotriton(site: Site) -> bool:
-    is_wanted = any(is_on(site.torch.env.get(name, "1")) for name in ATTENTION)
-    is_named = "AOTRITON_INSTALLED_PREFIX" in site.torch.env
-    return bool(site.gpu and site.gpu.kind == "rocm" and site.gpu.aotriton == "" and is_wanted and not is_named)
-
-
-def _switch(on: object) -> str:
-    return "1" if on else "0"
+    """Tell whether the build needs AOTriton, and the profile names no installed copy."""
+    if not site.gpu or site.gpu.kind != "rocm":
+        return False
+    if site.gpu.aotriton != "" or "AOTRITON_INSTALLED_PREFIX" in site.torch.env:
+        return False
+    return any(is_on(site.torch.env.get(name, "1")) for name in ATTENTION)
 
 
 def search_path(entries: Iterable[str]) -> str:
-    return ":".join(dict.fromkeys(entry for joined in entries for entry in joined.split(":") if entry))
+    """Join folders or search paths into one search path, without empty or repeated entries."""
+    folders = ":".join(entries).split(":")
+    return ":".join(dict.fromkeys(folder for folder in folders if folder))
 
 
 def library_folder(root: str, toolchain: Toolchain) -> str:
+    """Return the lib or lib64 folder under `root`."""
     return f"{root}/{toolchain.library_folders.get(root, 'lib')}"
 
 
 def gpu_library_folders(site: Site, toolchain: Toolchain) -> list[str]:
-    """Plain folders have no module to put them on the loader's path."""
+    """List the folders of the GPU libraries, since a plain folder has no module to put it on the loader's path."""
     if not site.gpu:
         return []
     home = site.gpu.home or toolchain.gpu_home
-    roots = (site.gpu.nccl, site.gpu.cudnn, site.gpu.magma, toolchain.gpu_target or home, f"{home}/extras/CUPTI")
-    found = [
-        library_folder(root, toolchain) for root in roots if isinstance(root, str) and root in toolchain.library_folders
-    ]
-    return [folder for folder in dict.fromkeys(found) if not folder.startswith("/usr/lib")]
+    folders = []
+    for root in (site.gpu.nccl, site.gpu.cudnn, site.gpu.magma, toolchain.gpu_target or home, f"{home}/extras/CUPTI"):
+        if isinstance(root, str) and root in toolchain.library_folders:
+            folders.append(library_folder(root, toolchain))
+    return [folder for folder in dict.fromkeys(folders) if not folder.startswith("/usr/lib")]
 
 
 def torch_variables(site: Site, facts: Facts, environment: Environment, version: str) -> dict[str, str]:
-    layout, toolchain = Layout(site.paths.workspace), facts.toolchain
+    """Make the variables for torch's build."""
+    layout = Layout(site.paths.workspace)
+    toolchain = facts.toolchain
     variables = {
-        **_common(site, toolchain, environment, toolchain.cc, toolchain.cxx),
+        **_make_common_variables(site, toolchain, environment, toolchain.cc, toolchain.cxx),
         "CMAKE_C_COMPILER": toolchain.cc,
         "CMAKE_CXX_COMPILER": toolchain.cxx,
         "CMAKE_GENERATOR": "Ninja",
@@ -102,24 +125,30 @@ def torch_variables(site: Site, facts: Facts, environment: Environment, version:
         **dict.fromkeys(("USE_CUDA", "USE_ROCM", "USE_XPU", "USE_CUDNN", "USE_NCCL", "USE_MAGMA"), "0"),
         "USE_CCACHE": "1",
         **cpu_defaults(site).env,
-        # After an edit, only the library that holds the edited file is linked again.
-        **({"CMAKE_LINK_DEPENDS_NO_SHARED": "ON"} if site.torch.editable else {}),
     }
+    if site.torch.editable:
+        # After an edit, only the library that holds the edited file is linked again.
+        variables["CMAKE_LINK_DEPENDS_NO_SHARED"] = "ON"
     if "BLAS" not in site.torch.env:
-        variables |= {"BLAS": blas_of(site), data.packages().blas[blas_of(site)].home: environment.prefix}
+        blas = blas_of(site)
+        variables["BLAS"] = blas
+        variables[data.packages().blas[blas].home] = environment.prefix
     if site.gpu:
-        variables |= _gpu_features(site.gpu, toolchain, environment)
+        variables |= _make_gpu_feature_variables(site.gpu, toolchain, environment)
     if site.gpu and site.gpu.kind == "rocm":
-        aotriton = str(layout.aotriton) if downloads_aotriton(site) and facts.has_aotriton else site.gpu.aotriton
-        variables |= dict.fromkeys(ATTENTION, _switch(aotriton))
-        variables |= {"AOTRITON_INSTALLED_PREFIX": str(aotriton)} if aotriton else {}
-    return _with_overrides(variables, site.torch.env)
+        aotriton = site.gpu.aotriton
+        if downloads_aotriton(site) and facts.has_aotriton:
+            aotriton = str(layout.aotriton)
+        variables |= dict.fromkeys(ATTENTION, _format_switch(aotriton))
+        if aotriton:
+            variables["AOTRITON_INSTALLED_PREFIX"] = str(aotriton)
+    return _apply_overrides(variables, site.torch.env)
 
 
 def backend_variables(site: Site, toolchain: Toolchain, environment: Environment, version: str) -> dict[str, str]:
-    """List the variables for hpctorch's MPI backend. Jobs of a prebuilt torch get the GPU settings among them."""
+    """Make the variables for hpctorch's MPI backend. Jobs of a prebuilt torch get the GPU settings among them."""
     layout = Layout(site.paths.workspace)
-    usual = _against_torch(site, toolchain, environment)
+    usual = _make_extension_variables(site, toolchain, environment)
     return {
         **{name: value for name, value in usual.items() if value},
         "PYTHONPATH": f"{layout.staged}:{layout.extra(mpi_backend.PACKAGE)}/installed",
@@ -130,12 +159,11 @@ def backend_variables(site: Site, toolchain: Toolchain, environment: Environment
 def torchvision_variables(
     site: Site, toolchain: Toolchain, environment: Environment, version: str, torch_version: str
 ) -> dict[str, str]:
+    """Make the variables for torchvision's build."""
     assert site.torchvision
-    layout = Layout(site.paths.workspace)
-    has_cuda = bool(site.gpu and site.gpu.kind == "cuda")
     variables = {
-        **_against_torch(site, toolchain, environment),
-        "PYTHONPATH": str(layout.staged),
+        **_make_extension_variables(site, toolchain, environment),
+        "PYTHONPATH": str(Layout(site.paths.workspace).staged),
         "BUILD_VERSION": marked(version),
         "PYTORCH_VERSION": torch_version,
         "TORCHVISION_INCLUDE": f"{environment.prefix}/include",
@@ -143,44 +171,60 @@ def torchvision_variables(
         "TORCHVISION_USE_JPEG": "1",
         "TORCHVISION_USE_PNG": "1",
         "TORCHVISION_USE_WEBP": "1",
-        "TORCHVISION_USE_NVJPEG": _switch(has_cuda and toolchain.has_nvjpeg),
+        "TORCHVISION_USE_NVJPEG": _format_switch(_get_gpu_kind(site) == "cuda" and toolchain.has_nvjpeg),
         "TORCHVISION_USE_FFMPEG": "0",
         "TORCHVISION_USE_VIDEO_CODEC": "0",
     }
-    return _with_overrides(variables, site.torchvision.env)
+    return _apply_overrides(variables, site.torchvision.env)
 
 
 def extra_variables(
     site: Site, extra: Package, toolchain: Toolchain, environment: Environment, version: str, torch_version: str
 ) -> dict[str, str]:
+    """Make the variables for an extra's build, with those that hpctorch's recipe for that extra sets."""
     layout = Layout(site.paths.workspace)
-    kind = site.gpu.kind if site.gpu else ""
-    facts = {"cc": toolchain.cc, "version": version, "torch": torch_version}
-    facts |= {each: _switch(each == kind) for each in ("cuda", "rocm")}
-    facts |= {"gpu": _switch(kind), "device": "cuda" if kind else "cpu"}
-    arch = site.gpu.arch if site.gpu else ()
-    generations = dict.fromkeys(f"{name.partition('.')[0]}0" for name in arch if kind == "cuda")
-    facts |= {"arch": ";".join(arch), "cuda_generations": ";".join(generations)}
-    variables = {
-        **_against_torch(site, toolchain, environment),
-        "PYTHONPATH": f"{layout.staged}:{layout.extra(extra.name)}/installed",
-        **{name: value.format(**facts) for name, value in known_extra(extra.name).env.items()},
+    variables = _make_extension_variables(site, toolchain, environment)
+    variables["PYTHONPATH"] = f"{layout.staged}:{layout.extra(extra.name)}/installed"
+    placeholders = {"cc": toolchain.cc, "version": version, "torch": torch_version, **_make_gpu_placeholders(site.gpu)}
+    for name, template in known_extra(extra.name).env.items():
+        variables[name] = template.format(**placeholders)
+    return _apply_overrides(variables, extra.env)
+
+
+def _make_gpu_placeholders(gpu: Gpu | None) -> dict[str, str]:
+    """Make the values that describe the GPUs to an extra's recipe."""
+    if not gpu:
+        return {"cuda": "0", "rocm": "0", "gpu": "0", "device": "cpu", "arch": "", "cuda_generations": ""}
+    generations = []
+    if gpu.kind == "cuda":
+        generations = [f"{arch.partition('.')[0]}0" for arch in gpu.arch]
+    return {
+        "cuda": _format_switch(gpu.kind == "cuda"),
+        "rocm": _format_switch(gpu.kind == "rocm"),
+        "gpu": "1",
+        "device": "cuda",
+        "arch": ";".join(gpu.arch),
+        "cuda_generations": ";".join(dict.fromkeys(generations)),
     }
-    return _with_overrides(variables, extra.env)
 
 
-def _against_torch(site: Site, toolchain: Toolchain, environment: Environment) -> dict[str, str]:
-    layout = Layout(site.paths.workspace)
+def _make_extension_variables(site: Site, toolchain: Toolchain, environment: Environment) -> dict[str, str]:
+    """Make the variables for any package that is compiled against torch."""
     # torch's extension builder takes the first word of CXX for the compiler, so ccache has to hide in a script.
-    cc, cxx = (str(layout.cached_compilers / PurePath(path).name) for path in (toolchain.cc, toolchain.cxx))
-    variables = {**_common(site, toolchain, environment, cc, cxx), "FORCE_CUDA": _switch(site.gpu)}
-    if site.gpu and site.gpu.kind == "cuda":
-        variables["PYTORCH_NVCC"] = str(layout.cached_compilers / "nvcc")
+    scripts = Layout(site.paths.workspace).cached_compilers
+    cc = str(scripts / PurePath(toolchain.cc).name)
+    cxx = str(scripts / PurePath(toolchain.cxx).name)
+    variables = _make_common_variables(site, toolchain, environment, cc, cxx)
+    variables["FORCE_CUDA"] = _format_switch(site.gpu)
+    if _get_gpu_kind(site) == "cuda":
+        variables["PYTORCH_NVCC"] = str(scripts / "nvcc")
         variables["CUDAHOSTCXX"] = site.torch.env.get("CUDAHOSTCXX", toolchain.real_cxx)
     return variables
 
 
-def _common(site: Site, toolchain: Toolchain, environment: Environment, cc: str, cxx: str) -> dict[str, str]:
+def _make_common_variables(
+    site: Site, toolchain: Toolchain, environment: Environment, cc: str, cxx: str
+) -> dict[str, str]:
     # CMake looks there before PATH, and would take any other Ninja or ccache that it finds.
     prefixes = [str(Layout(site.paths.workspace).tools), environment.prefix]
     variables = {
@@ -195,72 +239,87 @@ def _common(site: Site, toolchain: Toolchain, environment: Environment, cc: str,
         return variables
     home = site.gpu.home or toolchain.gpu_home
     if site.gpu.kind == "rocm":
-        homes = dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "ROCM_SOURCE_DIR"), home)  # the last is the profiler's
-        return variables | homes | {"PYTORCH_ROCM_ARCH": ";".join(site.gpu.arch)}
-    return variables | {
-        **dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), home),
-        **dict.fromkeys(("CUDA_TOOLKIT_ROOT", "CUDAToolkit_ROOT"), toolchain.gpu_target or home),
-        "CUDAHOSTCXX": toolchain.real_cxx,
-        "TORCH_CUDA_ARCH_LIST": ";".join(site.gpu.arch),
-    }
+        variables["ROCM_PATH"] = home
+        variables["ROCM_HOME"] = home
+        variables["ROCM_SOURCE_DIR"] = home  # The profiler's build reads this.
+        variables["PYTORCH_ROCM_ARCH"] = ";".join(site.gpu.arch)
+    else:
+        variables["CUDA_HOME"] = home
+        variables["CUDA_PATH"] = home
+        variables["CUDA_TOOLKIT_ROOT"] = toolchain.gpu_target or home
+        variables["CUDAToolkit_ROOT"] = toolchain.gpu_target or home
+        variables["CUDAHOSTCXX"] = toolchain.real_cxx
+        variables["TORCH_CUDA_ARCH_LIST"] = ";".join(site.gpu.arch)
+    return variables
 
 
-def _gpu_features(gpu: Gpu, toolchain: Toolchain, environment: Environment) -> dict[str, str]:
-    magma = environment.prefix if gpu.magma_package else gpu.magma
+def _make_gpu_feature_variables(gpu: Gpu, toolchain: Toolchain, environment: Environment) -> dict[str, str]:
+    """Make the variables that turn torch's GPU libraries on or off, and that say where they are."""
+    magma = gpu.magma
+    if gpu.magma_package:
+        magma = environment.prefix
     variables = {
         f"USE_{gpu.kind.upper()}": "1",
-        "USE_CUDNN": _switch(gpu.kind == "cuda" and gpu.cudnn is not False),
-        "USE_NCCL": _switch(gpu.nccl is not False),
-        "USE_SYSTEM_NCCL": _switch(gpu.nccl or gpu.kind == "rocm"),
-        "USE_MAGMA": _switch(magma),
+        "USE_CUDNN": _format_switch(gpu.kind == "cuda" and gpu.cudnn is not False),
+        "USE_NCCL": _format_switch(gpu.nccl is not False),
+        "USE_SYSTEM_NCCL": _format_switch(gpu.nccl or gpu.kind == "rocm"),
+        "USE_MAGMA": _format_switch(magma),
     }
     if isinstance(gpu.cudnn, str) and gpu.cudnn:
-        variables |= {
-            "CUDNN_ROOT": gpu.cudnn,
-            "CUDNN_INCLUDE_DIR": f"{gpu.cudnn}/include",
-            "CUDNN_LIB_DIR": library_folder(gpu.cudnn, toolchain),
-        }
+        variables["CUDNN_ROOT"] = gpu.cudnn
+        variables["CUDNN_INCLUDE_DIR"] = f"{gpu.cudnn}/include"
+        variables["CUDNN_LIB_DIR"] = library_folder(gpu.cudnn, toolchain)
     if isinstance(gpu.nccl, str) and gpu.nccl:
         if gpu.kind == "rocm":
-            variables |= {"RCCL_PATH": gpu.nccl, "rccl_ROOT": gpu.nccl}
+            variables["RCCL_PATH"] = gpu.nccl
+            variables["rccl_ROOT"] = gpu.nccl
         else:
-            variables |= {
-                "NCCL_ROOT": gpu.nccl,
-                "NCCL_INCLUDE_DIR": f"{gpu.nccl}/include",
-                "NCCL_LIB_DIR": library_folder(gpu.nccl, toolchain),
-            }
+            variables["NCCL_ROOT"] = gpu.nccl
+            variables["NCCL_INCLUDE_DIR"] = f"{gpu.nccl}/include"
+            variables["NCCL_LIB_DIR"] = library_folder(gpu.nccl, toolchain)
     if magma:
         variables["MAGMA_HOME"] = magma
     return variables
 
 
-def _with_overrides(derived: dict[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
+def _apply_overrides(derived: dict[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
+    """Put the profile's variables over the derived variables. hpctorch's tools stay first in CMAKE_PREFIX_PATH."""
     variables = {**derived, **overrides}
     if "CMAKE_PREFIX_PATH" in overrides:
         tools, _, rest = derived["CMAKE_PREFIX_PATH"].partition(":")
         variables["CMAKE_PREFIX_PATH"] = search_path([tools, overrides["CMAKE_PREFIX_PATH"], rest])
-    return variables | {name: _switch(is_on(value)) for name, value in matching(overrides, "strictly_numeric").items()}
+    for name, value in matching(overrides, "strictly_numeric").items():
+        variables[name] = _format_switch(is_on(value))
+    return variables
 
 
 def memory_per_job(site: Site) -> int:
-    if site.torch.prebuilt and not site.extras:
-        return int(data.compiling().files["cpu"].memory * 2**30)
-    has_attention = site.gpu and site.gpu.kind == "cuda" and is_on(site.torch.env.get("USE_FLASH_ATTENTION", "1"))
-    largest = "flash_attention" if has_attention else "gpu" if site.gpu else "cpu"
-    return int(data.compiling().files[largest].memory * 2**30)
+    """Estimate the bytes that one compile job needs, going by the most demanding kind of file in the build."""
+    compiles_only_backend = site.torch.prebuilt and not site.extras
+    if compiles_only_backend or not site.gpu:
+        kind = "cpu"
+    elif site.gpu.kind == "cuda" and is_on(site.torch.env.get("USE_FLASH_ATTENTION", "1")):
+        kind = "flash_attention"
+    else:
+        kind = "gpu"
+    return int(data.compiling().files[kind].memory * 2**30)
 
 
 def job_count(site: Site, allowance: Allowance) -> int:
+    """Count the compile jobs that fit the CPUs and the memory. There is always at least one."""
     return max(1, min(allowance.cpus, allowance.memory // memory_per_job(site)))
 
 
 def speed_variables(site: Site, toolchain: Toolchain, jobs: str) -> dict[str, str]:
-    """These change how fast a build goes and never what it makes, so no fingerprint holds them."""
-    compiler = filter(None, [toolchain.identity, toolchain.native, str(data.recalls().generation)])
-    # USE_CCACHE leaves HIP out. The first is for a torch that has CMake compile HIP, the second for hipcc.
-    launchers = ("CMAKE_HIP_COMPILER_LAUNCHER", "HIP_CLANG_LAUNCHER") if site.gpu and site.gpu.kind == "rocm" else ()
-    return {
-        **dict.fromkeys(launchers, str(Layout(site.paths.workspace).tools_bin / "ccache")),
+    """Make the variables that change how fast a build goes and never what it makes. No fingerprint holds them."""
+    variables = {}
+    if _get_gpu_kind(site) == "rocm":
+        # USE_CCACHE leaves HIP out. The first is for a torch that has CMake compile HIP, the second for hipcc.
+        ccache = str(Layout(site.paths.workspace).tools_bin / "ccache")
+        variables["CMAKE_HIP_COMPILER_LAUNCHER"] = ccache
+        variables["HIP_CLANG_LAUNCHER"] = ccache
+    compiler = [part for part in (toolchain.identity, toolchain.native, str(data.recalls().generation)) if part]
+    return variables | {
         "MAX_JOBS": jobs,
         "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
         "CCACHE_DIR": str(site.paths.cache / "ccache"),

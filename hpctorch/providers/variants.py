@@ -1,13 +1,13 @@
-"""Which official wheel suits a site. File names tell enough, so this is decided before any large download."""
+"""Chooses the official wheel that suits a site. File names tell enough, so this comes before any large download."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from packaging.tags import compatible_tags, cpython_tags
+from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
@@ -18,95 +18,181 @@ from hpctorch.plan.versions import within
 
 @dataclass(frozen=True)
 class Target:
+    """The system that a wheel has to run on."""
+
     torch: str
     python: str
     machine: str
     glibc: str
     gpu: str = ""  # cuda or rocm
-    toolkit: str = ""  # its version, if the site has one
+    toolkit: str = ""  # the toolkit's version, if the site has a toolkit
     arch: Sequence[str] = ()
-    variant: str = ""  # if the profile asks for one
+    variant: str = ""  # if the profile asks for a variant
 
 
 class Unserved(Exception):
-    """The argument says what no wheel serves."""
+    """No wheel suits the target. The argument says what is lacking."""
 
 
-def _last(rows: Iterable[Variant], target: Target) -> Variant | None:
-    fitting = [row for row in rows if within(target.torch, row.torch) and fnmatchcase(target.machine, row.machine)]
-    return fitting[-1] if fitting else None
+def _find_last_fitting_row(rows: Iterable[Variant], target: Target) -> Variant | None:
+    last = None
+    for row in rows:
+        if within(target.torch, row.torch) and fnmatchcase(target.machine, row.machine):
+            last = row
+    return last
 
 
 def variant_of(filename: str, target: Target) -> str:
-    unnamed = _last(data.prebuilt().unnamed, target)
-    return parse_wheel_filename(filename)[1].local or (unnamed.variant if unnamed else "cpu")
+    """Find a wheel's variant, such as cu126. For a file name that has none, look the variant up in the table."""
+    _, version, _, _ = parse_wheel_filename(filename)
+    if version.local:
+        return version.local
+    row = _find_last_fitting_row(data.prebuilt().unnamed, target)
+    if row:
+        return row.variant
+    return "cpu"
 
 
 def toolkit_of(variant: str) -> tuple[str, Version]:
-    """cu126 is CUDA 12.6. The kind is `other` for variants such as xpu."""
-    if found := re.fullmatch(r"cu(\d+)(\d)|rocm(\d+)\.(\d+)(?:\.\d+)?", variant):
-        return "cuda" if found[1] else "rocm", Version(".".join(filter(None, found.groups())))
-    return "" if variant == "cpu" else "other", Version("0")
+    """Parse a variant into the kind and the version of its toolkit: cu126 is cuda 12.6.
+
+    The kind is empty for cpu, and `other` for variants such as xpu.
+    """
+    cuda = re.fullmatch(r"cu(\d+)(\d)", variant)
+    if cuda:
+        return "cuda", Version(f"{cuda[1]}.{cuda[2]}")
+    rocm = re.fullmatch(r"rocm(\d+\.\d+)(?:\.\d+)?", variant)
+    if rocm:
+        return "rocm", Version(rocm[1])
+    if variant == "cpu":
+        return "", Version("0")
+    return "other", Version("0")
 
 
 def runnable(filenames: Collection[str], target: Target) -> list[str]:
-    """Those for this CPU, Python and glibc."""
-    tags = {name: parse_wheel_filename(name)[3] for name in filenames}
-    linux = [name for name in tags if any(re.search(f"linux.*{target.machine}", tag.platform) for tag in tags[name])]
-    if not linux:
-        raise Unserved(f"there is no wheel for Linux on {target.machine}")
-    abis = {name: {(tag.interpreter, tag.abi) for tag in tags[name]} for name in linux}
-    python, abi = tuple(map(int, target.python.split("."))), "cp" + target.python.replace(".", "")
-    accepted = [*cpython_tags(python, [abi], ["any"]), *compatible_tags(python, abi, ["any"])]
-    wanted = {(tag.interpreter, tag.abi) for tag in accepted}
-    if not (fitting := [name for name in linux if abis[name] & wanted]):
-        served = sorted({int(found) for name in linux for found in re.findall(r"-cp3(\d+)-(?:cp3\1|abi3)-", name)})
-        listed = ", ".join(f"3.{each}" for each in served)
-        raise Unserved(f"there is no wheel for Python {target.python}; set conda.python to one of {listed}")
-    needs = {name: min((int(each) for each in re.findall(r"manylinux_2_(\d+)", name)), default=17) for name in fitting}
-    if not (fitting := [name for name in fitting if needs[name] <= Version(target.glibc).minor]):
-        raise Unserved(f"the wheels need glibc 2.{min(needs.values())}, and this system has {target.glibc}")
+    """Select the wheels for the target's CPU, Python and glibc. Raise if there is none."""
+    wheels = _select_for_machine(filenames, target.machine)
+    wheels = _select_for_python(wheels, target.python)
+    return _select_for_glibc(wheels, target.glibc)
+
+
+def _parse_tags(filename: str) -> frozenset[Tag]:
+    _, _, _, tags = parse_wheel_filename(filename)
+    return tags
+
+
+def _select_for_machine(filenames: Collection[str], machine: str) -> list[str]:
+    fitting = []
+    for name in dict.fromkeys(filenames):
+        if any(re.search(f"linux.*{machine}", tag.platform) for tag in _parse_tags(name)):
+            fitting.append(name)
+    if not fitting:
+        raise Unserved(f"there is no wheel for Linux on {machine}")
     return fitting
 
 
-def choose(filenames: Collection[str], target: Target, *, settles: bool = False) -> str:
-    """The newest variant that is no newer than the site's toolkit, and else the nearest of the same major version.
+def _select_for_python(filenames: Sequence[str], python: str) -> list[str]:
+    version = tuple(int(part) for part in python.split("."))
+    abi = "cp" + python.replace(".", "")
+    accepted_tags = [*cpython_tags(version, [abi], ["any"]), *compatible_tags(version, abi, ["any"])]
+    accepted = {(tag.interpreter, tag.abi) for tag in accepted_tags}
+    fitting = []
+    for name in filenames:
+        if any((tag.interpreter, tag.abi) in accepted for tag in _parse_tags(name)):
+            fitting.append(name)
+    if not fitting:
+        offered = ", ".join(_list_pythons(filenames))
+        raise Unserved(f"there is no wheel for Python {python}; set conda.python to one of {offered}")
+    return fitting
 
-    The driver that runs a toolkit runs those. With `settles`, a CPU site takes a CUDA wheel if it must.
+
+def _list_pythons(filenames: Sequence[str]) -> list[str]:
+    minors: set[int] = set()
+    for name in filenames:
+        minors.update(int(minor) for minor in re.findall(r"-cp3(\d+)-(?:cp3\1|abi3)-", name))
+    return [f"3.{minor}" for minor in sorted(minors)]
+
+
+def _select_for_glibc(filenames: Sequence[str], glibc: str) -> list[str]:
+    needed = {name: _parse_glibc_minor(name) for name in filenames}
+    fitting = [name for name in filenames if needed[name] <= Version(glibc).minor]
+    if not fitting:
+        raise Unserved(f"the wheels need glibc 2.{min(needed.values())}, and this system has {glibc}")
+    return fitting
+
+
+def _parse_glibc_minor(filename: str) -> int:
+    """Find the N of the oldest glibc 2.N that a wheel runs on. A name that does not say is taken to need 2.17."""
+    minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", filename)]
+    return min(minors, default=17)
+
+
+def choose(filenames: Collection[str], target: Target, *, settles: bool = False) -> str:
+    """Choose the newest variant no newer than the site's toolkit, or else the nearest of the same major version.
+
+    The driver that runs a toolkit runs those variants. With `settles`, a site without GPUs takes a
+    CUDA wheel if there is no CPU wheel.
     """
     variants = {name: variant_of(name, target) for name in runnable(filenames, target)}
     offered = ", ".join(sorted(set(variants.values())))
     if target.variant:
-        named = [name for name in variants if variants[name] == target.variant]
-        if not named:
-            raise Unserved(f"there is no variant {target.variant}, only {offered}")
-        return named[0]
-    kinds = ["", "cuda"] if settles and not target.gpu else [target.gpu]
-    by_kind = ([name for name in variants if toolkit_of(variants[name])[0] == kind] for kind in kinds)
-    fitting: list[str] = next(filter(None, by_kind), [])
-    site = Version(target.toolkit or "999")
-    toolkits = {name: toolkit for name in fitting if (toolkit := toolkit_of(variants[name])[1]).major <= site.major}
+        for name, variant in variants.items():
+            if variant == target.variant:
+                return name
+        raise Unserved(f"there is no variant {target.variant}, only {offered}")
+
+    toolkits = _find_toolkits_of_kind(variants, target.gpu)
+    if not toolkits and not target.gpu and settles:
+        toolkits = _find_toolkits_of_kind(variants, "cuda")
+    site_toolkit = Version(target.toolkit or "999")  # Without a toolkit, no variant is too new.
+    toolkits = {name: toolkit for name, toolkit in toolkits.items() if toolkit.major <= site_toolkit.major}
     if not toolkits:
         wanted = f"{target.gpu} {target.toolkit}".strip() or "the CPU"
         raise Unserved(f"there is no variant for {wanted}, only {offered}")
-    lacking = {name: _lacking_gpus(variants[name], target) for name in toolkits}
+
+    lacking = {name: _list_lacking_gpus(variants[name], target) for name in toolkits}
     if all(lacking.values()):
-        raise Unserved(f"no variant has code for the GPU architecture {min(lacking.values(), key=len)[0]}: {offered}")
+        fewest = min(lacking.values(), key=len)
+        raise Unserved(f"no variant has code for the GPU architecture {fewest[0]}: {offered}")
+    complete = [name for name in toolkits if not lacking[name]]
+    return max(complete, key=lambda name: _rank_toolkit(toolkits[name], site_toolkit))
 
-    def merit(name: str) -> tuple[object, ...]:
-        toolkit = toolkits[name]
-        return not lacking[name], toolkit.major, toolkit <= site, toolkit.minor * (1 if toolkit <= site else -1)
 
-    return max(toolkits, key=merit)
+def _find_toolkits_of_kind(variants: Mapping[str, str], kind: str) -> dict[str, Version]:
+    """Map each wheel for this kind of GPU to the version of its toolkit."""
+    toolkits = {}
+    for name, variant in variants.items():
+        variant_kind, version = toolkit_of(variant)
+        if variant_kind == kind:
+            toolkits[name] = version
+    return toolkits
+
+
+def _rank_toolkit(toolkit: Version, site_toolkit: Version) -> tuple[int, bool, int]:
+    """Rank a wheel's toolkit: by its major version, then by being no newer than the site's, then by nearness."""
+    if toolkit <= site_toolkit:
+        return toolkit.major, True, toolkit.minor
+    return toolkit.major, False, -toolkit.minor
 
 
 def is_ideal(filename: str, target: Target) -> bool:
-    """Whether it is of the site's major version and no newer, so that no other index need be asked."""
-    site, toolkit = Version(target.toolkit or "0"), toolkit_of(variant_of(filename, target))[1]
-    return bool(target.variant) or not target.toolkit or (toolkit.major == site.major and toolkit <= site)
+    """Tell whether a wheel's toolkit is of the site's major version and no newer, so no other index need be asked."""
+    if target.variant or not target.toolkit:
+        return True
+    site_toolkit = Version(target.toolkit)
+    _, toolkit = toolkit_of(variant_of(filename, target))
+    return toolkit.major == site_toolkit.major and toolkit <= site_toolkit
 
 
-def _lacking_gpus(variant: str, target: Target) -> list[str]:
-    row = _last((row for row in data.prebuilt().gpus if fnmatchcase(variant, row.variant)), target)
-    names = (re.split(r"[+:]", arch)[0] for arch in target.arch)
-    return [name for name in names if row and not any(fnmatchcase(name, pattern) for pattern in row.arch)]
+def _list_lacking_gpus(variant: str, target: Target) -> list[str]:
+    """List the target's GPU architectures for which a variant is known to have no code."""
+    rows = [row for row in data.prebuilt().gpus if fnmatchcase(variant, row.variant)]
+    row = _find_last_fitting_row(rows, target)
+    if not row:
+        return []
+    lacking = []
+    for arch in target.arch:
+        name = re.split(r"[+:]", arch)[0]
+        if not any(fnmatchcase(name, pattern) for pattern in row.arch):
+            lacking.append(name)
+    return lacking
