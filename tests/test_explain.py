@@ -16,7 +16,7 @@ from hpctorch.diagnose.logs import lines, patterns
 FAILURES = TESTS / "failures"
 with (FAILURES / "index.tsv").open() as index:
     REPORTS = list(csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE))
-ROWS = [row for row in patterns.rules() if row.example]
+ROWS = [row for row in patterns.load_rules() if row.example]
 HEALTHY = {path.name: path.read_bytes() for path in sorted(FAILURES.glob("healthy/*.log"))}
 
 # From a real build that succeeded.
@@ -96,9 +96,9 @@ def test_each_rule_claims_its_example_among_harmless_lines(row):
 
 
 def test_every_pattern_is_in_lower_case_and_can_be_searched_for_quickly():
-    for pattern in (pattern for rule in patterns.rules() for pattern in patterns.patterns_of(rule)):
+    for pattern in (pattern for rule in patterns.load_rules() for pattern in patterns.expand_patterns(rule)):
         assert not re.search(r"(?<!\\)[A-Z]", re.sub(r"\(\?P<|\(\?-i:.*?\)", "", pattern))
-        assert min(map(len, patterns.needles_of(pattern))) >= patterns.SHORTEST_NEEDLE, pattern
+        assert min(map(len, patterns.extract_needles(pattern))) >= patterns.SHORTEST_NEEDLE, pattern
 
 
 @pytest.mark.parametrize(

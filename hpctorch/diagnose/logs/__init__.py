@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 from hpctorch import data
 from hpctorch.diagnose.logs import lines
-from hpctorch.diagnose.logs.course import Course
-from hpctorch.diagnose.logs.patterns import UNKNOWN, compiled, rules
+from hpctorch.diagnose.logs.hits import Hit
+from hpctorch.diagnose.logs.patterns import UNKNOWN, compile_any, load_rules
+from hpctorch.diagnose.logs.tracker import FailureTracker
 from hpctorch.finding import FAULT, WARNING, Finding, faults
 
 CUT_OFF = "The log ends inside a traceback, before the line that names the error."
@@ -22,47 +23,65 @@ class Explanation:
 
 
 def read(log: BinaryIO, lines_before: int = 0) -> Explanation:
-    course = Course()
-    for item in lines.read(log, lines_before):
-        course.take(item)
-    root, level = course.root()
-    last_lines = item.last_lines() if isinstance(item, lines.Stretch) else []
+    """Find what went wrong in a log, and whether it ends in success. `lines_before` is added to line numbers."""
+    tracker = FailureTracker()
+    for item in lines.scan(log, lines_before):
+        tracker.feed(item)
+    last_lines = []
+    if isinstance(item, lines.Stretch):
+        last_lines = item.read_last_lines()
+
+    root, level = tracker.find_root_cause()
     is_success = not root and _ends_in_success(last_lines)
-    findings = [root.finding(level)] if root else []
-    # A time limit is worth knowing of even if an error came first.
-    beside = [hit for hit in course.episode.values() if hit.rule.rank == "error" and hit.rule.name != UNKNOWN]
-    beside += course.silent.values()
-    for hit in (hit for hit in beside if not (root and hit.rule is root.rule)):
-        is_fault = hit.rule.rank == "dropped" and not (findings or is_success)
-        findings.append(hit.finding(FAULT if is_fault else WARNING))
-    if not faults(findings) and _ends_in_a_traceback(last_lines):
-        findings.append(
-            Finding(UNKNOWN, FAULT, CUT_OFF, fix="Give `explain` the rest of the log, or the job's stderr.")
-        )
+    findings = []
+    if root:
+        findings.append(root.make_finding(level))
+    for hit in _list_side_issues(tracker):
+        if root and hit.rule is root.rule:
+            continue
+        if hit.rule.rank == "dropped" and not findings and not is_success:
+            findings.append(hit.make_finding(FAULT))
+        else:
+            findings.append(hit.make_finding(WARNING))
+    if not faults(findings) and _ends_in_traceback(last_lines):
+        fix = "Give `explain` the rest of the log, or the job's stderr."
+        findings.append(Finding(UNKNOWN, FAULT, CUT_OFF, fix=fix))
     return Explanation(findings, is_success)
 
 
-def _ends_in_a_traceback(last_lines: list[str]) -> bool:
-    headings = (text for text in reversed(last_lines) if text.strip() and not text.startswith("  "))
-    return lines.TRACEBACK.decode() in next(headings, "")
+def _list_side_issues(tracker: FailureTracker) -> list[Hit]:
+    """List what is worth knowing even if another error came first, such as a time limit or a dropped feature."""
+    known_errors = [hit for hit in tracker.episode.values() if hit.rule.rank == "error" and hit.rule.name != UNKNOWN]
+    return [*known_errors, *tracker.silent.values()]
+
+
+def _ends_in_traceback(last_lines: list[str]) -> bool:
+    for text in reversed(last_lines):
+        if text.strip() and not text.startswith("  "):
+            return lines.TRACEBACK.decode() in text
+    return False
 
 
 def _ends_in_success(last_lines: list[str]) -> bool:
     forms = data.log_lines()
     for text in reversed(last_lines):
-        if compiled(*forms.successes).search(text):
+        if compile_any(*forms.successes).search(text):
             return True
-        if not compiled(*forms.closing).search(text):
+        if not compile_any(*forms.closing).search(text):
             break
     return False
 
 
 def explain(log: BinaryIO, lines_before: int = 0) -> list[Finding]:
+    """Return the log's root cause, if anything failed, and then what went wrong silently."""
     return read(log, lines_before).findings
 
 
 def known_cause(text: str) -> Finding | None:
-    """For a message that is shown anyway, so that an unknown cause adds nothing."""
-    unsure = {rule.name for rule in rules() if rule.rank in ("layer", "summary")}
-    found = (each for each in explain(io.BytesIO(text.encode(errors="replace"))) if each.name not in unsure)
-    return next((replace(each, evidence=each.evidence.partition(": ")[2]) for each in found), None)
+    """Find a known failure in a message. The caller shows the message anyway, so an unknown cause would add nothing."""
+    vague_names = {rule.name for rule in load_rules() if rule.rank in ("layer", "summary")}
+    for finding in explain(io.BytesIO(text.encode(errors="replace"))):
+        if finding.name not in vague_names:
+            without_line_number = finding.evidence.partition(": ")[2]
+            return replace(finding, evidence=without_line_number)
+    return None

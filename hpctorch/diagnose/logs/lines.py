@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -9,20 +10,23 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import BinaryIO
 
-import re2
-
 from hpctorch import data
 from hpctorch.data.rows import Failure
-from hpctorch.diagnose.logs.patterns import UNKNOWN, compiled, needles_of, patterns_of, rules
+from hpctorch.diagnose.logs.needles import NeedleFinder
+from hpctorch.diagnose.logs.patterns import UNKNOWN, compile_any, expand_patterns, extract_needles, load_rules
 
 BLOCK = 1 << 20
-# How far a line is read on each side of the text that drew attention to it, and how far its neighbours are.
+# In bytes: how far a line is read on each side of a needle, and how far the neighbouring lines are read.
 REACH = 1500
 SURROUNDINGS = 8000
 NEIGHBOURS = 50
 LONGEST_TRACEBACK = 1 << 15
+# A sign of progress is only a hint, so the search for one must stay quick where a needle is on every line.
+TRIES_PER_NEEDLE = 20
 
 Span = tuple[int, int]
+# A rule's index in load_rules(), and a pattern of that rule.
+RulePattern = tuple[int, str]
 
 TRACEBACK = b"traceback (most recent call last)"
 _EXCEPTION = r"[a-z_][\w.<>]*(?=: |:?\s*$)"
@@ -31,6 +35,8 @@ _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\]8;[^\x07\x1b\n]*(?:\x07|\x1
 
 @dataclass(frozen=True)
 class Line:
+    """A line that at least one rule matches."""
+
     number: int
     block: bytes
     start: int
@@ -41,147 +47,207 @@ class Line:
 
     @cached_property
     def before(self) -> list[str]:
-        """The nearest comes last."""
-        return list(
-            map(_as_shown, self.block[max(0, self.start - SURROUNDINGS) : self.start].split(b"\n")[-NEIGHBOURS:-1])
-        )
+        """Return the preceding lines. The nearest comes last."""
+        preceding = self.block[max(0, self.start - SURROUNDINGS) : self.start]
+        return [_decode_as_displayed(line) for line in preceding.split(b"\n")[-NEIGHBOURS:-1]]
 
     @cached_property
     def after(self) -> list[str]:
-        return list(map(_as_shown, self.block[self.end : self.end + SURROUNDINGS].split(b"\n")[1 : NEIGHBOURS // 2]))
+        """Return the following lines. The nearest comes first."""
+        following = self.block[self.end : self.end + SURROUNDINGS]
+        return [_decode_as_displayed(line) for line in following.split(b"\n")[1 : NEIGHBOURS // 2]]
 
-    def around(self, before: int, after: int) -> str:
+    def join_context(self, before: int, after: int) -> str:
+        """Join this line with the given numbers of lines before and after it."""
         return "\n".join([*self.before[-before:], self.text, *self.after[:after]])
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The part of the log between two such lines."""
+    """The part of the log between two lines that rules match."""
 
-    folded: bytes
+    folded: bytes  # the block in lower case
     start: int
     end: int
-    number: int  # of its first line
+    number: int  # of the first line
 
-    def last_with(self, patterns: Sequence[str]) -> str:
-        """A late line that one of these matches."""
-        for pattern, needle in _needles(*patterns):
-            at = self.end
-            for _ in range(20):  # it is a hint, and must stay quick where a needle is on every line
-                if (at := self.folded.rfind(needle, self.start, at)) < 0:
+    def find_late_match(self, patterns: Sequence[str]) -> str | None:
+        """Return a line that one of the patterns matches, searching backwards from the stretch's end."""
+        for pattern, needle in _pair_with_needles(*patterns):
+            position = self.end
+            for _ in range(TRIES_PER_NEEDLE):
+                position = self.folded.rfind(needle, self.start, position)
+                if position < 0:
                     break
-                if compiled(pattern).search(text := _plain(self.folded[slice(*_line_at(self.folded, at))])):
+                start, end = _find_line_span(self.folded, position)
+                text = _decode_without_prefix(self.folded[start:end])
+                if compile_any(pattern).search(text):
                     return text
-        return ""
+        return None
 
-    def last_lines(self) -> list[str]:
-        return list(map(_as_shown, self.folded[max(0, self.end - SURROUNDINGS) : self.end].split(b"\n")))
+    def read_last_lines(self) -> list[str]:
+        ending = self.folded[max(0, self.end - SURROUNDINGS) : self.end]
+        return [_decode_as_displayed(line) for line in ending.split(b"\n")]
 
 
-def read(log: BinaryIO, lines_before: int = 0) -> Iterator[Line | Stretch]:
-    """The last one is an empty stretch, at the log's last line."""
-    number, folded, limit = lines_before + 1, b"", 0
-    for block, position, limit in _blocks(log):
+def scan(log: BinaryIO, lines_before: int = 0) -> Iterator[Line | Stretch]:
+    """Yield the matching lines and the stretches between them, and then an empty stretch at the log's last line."""
+    number = lines_before + 1
+    folded = b""
+    limit = 0
+    for block, position, limit in _read_blocks(log):
         folded = block.lower()
-        exceptions = {span for span in _ends_of_tracebacks(folded) if position <= span[0] < limit}
-        candidates = dict(_sieve().lines(folded, position, limit))
-        for span in exceptions:
-            candidates.setdefault(span, set()).add((_sieve().unknown_error, _EXCEPTION))
+        exception_lines = {span for span in _find_exception_lines(folded) if position <= span[0] < limit}
+        prefilter = _build_prefilter()
+        candidates = prefilter.find_candidates(folded, position, limit)
+        for span in exception_lines:
+            candidates.setdefault(span, set()).add((prefilter.unknown_error_index, _EXCEPTION))
         for (start, end), patterns in sorted(candidates.items()):
-            text = _plain(block[start:end])
-            matches = [(rules()[at], found) for at, each in sorted(patterns) if (found := compiled(each).search(text))]
+            text = _decode_without_prefix(block[start:end])
+            matches = _match_rules(text, patterns)
             if not matches:
                 continue
             if start > position:
                 yield Stretch(folded, position, start, number)
-                number, position = number + block.count(b"\n", position, start), start
-            yield Line(number, block, start, end, text, matches, (start, end) in exceptions)
+                number += block.count(b"\n", position, start)
+                position = start
+            yield Line(number, block, start, end, text, matches, (start, end) in exception_lines)
             position = max(position, end)
         yield Stretch(folded, position, limit, number)
         number += block.count(b"\n", position, limit)
     yield Stretch(folded, limit, limit, number)
 
 
-def _ends_of_tracebacks(folded: bytes) -> Iterator[Span]:
-    """An exception can have any name, so it is known by its place: after the frames, and as far in as their heading."""
-    at = 0
-    while (heading := folded.find(TRACEBACK, at)) >= 0:
-        start, at = _line_at(folded, heading)
-        margin = _plain(folded[start:heading])
-        following, is_after_frame = at + 1, False
-        for line in io.BytesIO(folded[following : following + LONGEST_TRACEBACK]):
-            text = _plain(line)
-            if is_after_frame and text.startswith(margin) and compiled(_EXCEPTION).match(text, len(margin)):
-                yield (span := _line_at(folded, following))
-                at = span[1]
-                break
-            if TRACEBACK in line:
-                break
-            following, is_after_frame = following + len(line), text.startswith(f"{margin}  ")
+def _match_rules(text: str, patterns: set[RulePattern]) -> list[tuple[Failure, re.Match[str]]]:
+    matches = []
+    for rule_index, pattern in sorted(patterns):
+        match = compile_any(pattern).search(text)
+        if match:
+            matches.append((load_rules()[rule_index], match))
+    return matches
 
 
-class _Sieve:
-    """Looks for every pattern's needles at once, in time that does not grow with their number."""
+def _find_exception_lines(folded: bytes) -> Iterator[Span]:
+    """Find the line that ends each traceback.
+
+    An exception can have any name, so it is known by its place: after the frames, and indented like their heading.
+    """
+    position = 0
+    while True:
+        heading = folded.find(TRACEBACK, position)
+        if heading < 0:
+            return
+        start, position = _find_line_span(folded, heading)
+        margin = _decode_without_prefix(folded[start:heading])
+        span = _find_line_after_frames(folded, position + 1, margin)
+        if span:
+            yield span
+            position = span[1]
+
+
+def _find_line_after_frames(folded: bytes, position: int, margin: str) -> Span | None:
+    """Find the exception of the traceback whose frames start at `position`, unless another traceback comes first."""
+    is_after_frame = False
+    for line in io.BytesIO(folded[position : position + LONGEST_TRACEBACK]):
+        text = _decode_without_prefix(line)
+        if is_after_frame and text.startswith(margin) and compile_any(_EXCEPTION).match(text, len(margin)):
+            return _find_line_span(folded, position)
+        if TRACEBACK in line:
+            return None
+        position += len(line)
+        is_after_frame = text.startswith(f"{margin}  ")
+    return None
+
+
+class _Prefilter:
+    """Picks the lines that hold a needle of some pattern, so that the patterns themselves run on few lines."""
 
     def __init__(self) -> None:
-        by_needle: dict[bytes, list[tuple[int, str]]] = {}
-        for place, rule in enumerate(rules()):
-            for pattern, needle in _needles(*patterns_of(rule)):
-                by_needle.setdefault(re2.escape(needle), []).append((place, pattern))
-        self.unknown_error = [(rule.name, rule.rank) for rule in rules()].index((UNKNOWN, "error"))
-        options = re2.Options()
-        options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, 64 << 20  # with less, RE2 turns slow
-        self.patterns = list(by_needle.values())
-        self.any, self.which = re2.compile(b"|".join(by_needle), options), re2.Set.SearchSet(options)
-        for needle in by_needle:
-            self.which.Add(needle)
-        self.which.Compile()
+        self._patterns_by_needle: dict[bytes, list[RulePattern]] = {}
+        for rule_index, rule in enumerate(load_rules()):
+            for pattern, needle in _pair_with_needles(*expand_patterns(rule)):
+                self._patterns_by_needle.setdefault(needle, []).append((rule_index, pattern))
+        self._finder = NeedleFinder(self._patterns_by_needle)
+        self.unknown_error_index = [(rule.name, rule.rank) for rule in load_rules()].index((UNKNOWN, "error"))
 
-    def lines(self, folded: bytes, position: int, limit: int) -> Iterator[tuple[Span, set[tuple[int, str]]]]:
-        """Where each line with a needle starts and ends, and the patterns that it may match, with their rules."""
-        while found := self.any.search(folded, position, limit):
-            start, position = _line_at(folded, found.start())
-            needles = self.which.Match(folded[start:position])
-            yield (start, position), {pattern for index in needles for pattern in self.patterns[index]}
+    def find_candidates(self, folded: bytes, position: int, limit: int) -> dict[Span, set[RulePattern]]:
+        """Map each line with a needle between `position` and `limit` to the patterns that the line may match."""
+        occurrences = self._finder.find_all(folded)
+        candidates = {}
+        for needle_start, needle in occurrences:
+            if needle_start < position or needle_start + len(needle) > limit:
+                continue
+            start, end = _find_line_span(folded, needle_start)
+            candidates[start, end] = self._collect_patterns(occurrences, start, end)
+            position = end
+        return candidates
 
-
-_sieve = cache(_Sieve)
+    def _collect_patterns(self, occurrences: list[tuple[int, bytes]], start: int, end: int) -> set[RulePattern]:
+        """Return the patterns whose needles lie wholly between `start` and `end`."""
+        first = bisect.bisect_left(occurrences, (start, b""))
+        last = bisect.bisect_left(occurrences, (end, b""), first)
+        patterns: set[RulePattern] = set()
+        for needle_start, needle in occurrences[first:last]:
+            if needle_start + len(needle) <= end:
+                patterns.update(self._patterns_by_needle[needle])
+        return patterns
 
 
 @cache
-def _needles(*patterns: str) -> list[tuple[str, bytes]]:
-    return [(pattern, needle) for pattern in patterns for needle in sorted(needles_of(pattern))]
+def _build_prefilter() -> _Prefilter:
+    return _Prefilter()
 
 
-def _blocks(log: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
-    """Whole lines without colour, between the end of the block before and the start of the next. And where they are."""
+@cache
+def _pair_with_needles(*patterns: str) -> list[tuple[str, bytes]]:
+    pairs = []
+    for pattern in patterns:
+        for needle in sorted(extract_needles(pattern)):
+            pairs.append((pattern, needle))
+    return pairs
 
-    def next_block() -> bytes:
-        block = log.read(BLOCK) + log.readline(BLOCK)
-        return _ESCAPE.sub(b"", block) if b"\x1b" in block else block
 
-    earlier, block = b"", next_block()
+def _read_blocks(log: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each block with some of its neighbours on either side, and the offsets where the block starts and ends."""
+    earlier = b""
+    block = _read_block(log)
     while block:
-        later = next_block()
-        yield b"".join((earlier, block, later[:SURROUNDINGS])), len(earlier), len(earlier) + len(block)
-        earlier, block = block[-SURROUNDINGS:], later
+        later = _read_block(log)
+        padded = b"".join((earlier, block, later[:SURROUNDINGS]))
+        yield padded, len(earlier), len(earlier) + len(block)
+        earlier = block[-SURROUNDINGS:]
+        block = later
 
 
-def _line_at(block: bytes, at: int) -> Span:
-    """A carriage return ends a line too."""
-    low, high = max(0, at - REACH), min(len(block), at + REACH)
-    start = max(low, block.rfind(b"\n", low, at) + 1, block.rfind(b"\r", low, at) + 1)
-    return start, min(found for found in (high, block.find(b"\n", at, high), block.find(b"\r", at, high)) if found >= 0)
+def _read_block(log: BinaryIO) -> bytes:
+    """Read whole lines, and strip their colours."""
+    block = log.read(BLOCK) + log.readline(BLOCK)
+    if b"\x1b" in block:
+        return _ESCAPE.sub(b"", block)
+    return block
 
 
-def _as_shown(line: bytes) -> str:
-    return _plain(line.rstrip(b"\r").rpartition(b"\r")[2])
+def _find_line_span(block: bytes, position: int) -> Span:
+    """Find the start and end of the line at `position`, within REACH. A carriage return ends a line too."""
+    start = max(0, position - REACH)
+    end = min(len(block), position + REACH)
+    for separator in (b"\n", b"\r"):
+        start = max(start, block.rfind(separator, start, position) + 1)
+        found = block.find(separator, position, end)
+        if found >= 0:
+            end = found
+    return start, end
 
 
-def _plain(line: bytes) -> str:
-    return _prefixes().sub("", line.decode(errors="ignore"))
+def _decode_as_displayed(line: bytes) -> str:
+    """Decode what a terminal would leave of the line: the text after its last carriage return."""
+    return _decode_without_prefix(line.rstrip(b"\r").rpartition(b"\r")[2])
+
+
+def _decode_without_prefix(line: bytes) -> str:
+    return _compile_prefixes().sub("", line.decode(errors="ignore"))
 
 
 @cache
-def _prefixes() -> re.Pattern[str]:
+def _compile_prefixes() -> re.Pattern[str]:
     return re.compile(f"^(?:{'|'.join(data.log_lines().prefixes)})+", re.IGNORECASE)
