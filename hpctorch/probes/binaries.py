@@ -1,4 +1,4 @@
-"""Just enough of 64-bit little-endian ELF, for a Python that has no pyelftools."""
+"""Reads just enough of 64-bit little-endian ELF, for a Python that has no pyelftools."""
 
 from __future__ import annotations
 
@@ -6,13 +6,32 @@ import mmap
 import os
 import re
 import struct
+from typing import NamedTuple
 
-PT_LOAD, PT_DYNAMIC, PT_GNU_STACK, PF_X = 1, 2, 0x6474E551, 1
-DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 5, 10, 14, 15, 29
+PT_LOAD = 1
+PT_DYNAMIC = 2
+PT_GNU_STACK = 0x6474E551
+PF_X = 1
+
+DT_NEEDED = 1
+DT_STRTAB = 5
+DT_STRSZ = 10
+DT_SONAME = 14
+DT_RPATH = 15
+DT_RUNPATH = 29
+
+
+class Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    alignment: int
 
 
 class Binary:
-    """Raises ValueError or OSError for anything else."""
+    """An ELF file. Opening any other file raises ValueError, OSError or struct.error."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -20,45 +39,74 @@ class Binary:
             self.content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if self.content[:6] != b"\x7fELF\x02\x01":
             raise ValueError(f"{path} is not a 64-bit ELF file")
-        (table,) = struct.unpack_from("<Q", self.content, 32)
-        size, count = struct.unpack_from("<HH", self.content, 54)
-        # type, flags, offset, address, size in the file, alignment
-        segments = [struct.unpack_from("<IIQQ8xQ8xQ", self.content, table + index * size) for index in range(count)]
-        self.has_executable_stack = any(kind == PT_GNU_STACK and flags & PF_X for kind, flags, *_ in segments)
-        self.loads = [segment[2:] for segment in segments if segment[0] == PT_LOAD]
-        dynamic = b"".join(
-            self.content[at : at + length] for kind, _, at, _, length, _ in segments if kind == PT_DYNAMIC
-        )
-        self.tags = list(struct.iter_unpack("<qQ", dynamic))
+        self.has_executable_stack = False
+        self.load_segments = []
+        dynamic_section = b""
+        for segment in self._read_segments():
+            if segment.kind == PT_GNU_STACK and segment.flags & PF_X:
+                self.has_executable_stack = True
+            elif segment.kind == PT_LOAD:
+                self.load_segments.append(segment)
+            elif segment.kind == PT_DYNAMIC:
+                dynamic_section += self.content[segment.offset : segment.offset + segment.file_size]
+        self.tags = list(struct.iter_unpack("<qQ", dynamic_section))
+
+    def _read_segments(self) -> list[Segment]:
+        (table_offset,) = struct.unpack_from("<Q", self.content, 32)
+        entry_size, count = struct.unpack_from("<HH", self.content, 54)
+        segments = []
+        for index in range(count):
+            fields = struct.unpack_from("<IIQQ8xQ8xQ", self.content, table_offset + index * entry_size)
+            segments.append(Segment(*fields))
+        return segments
 
     @property
     def is_misaligned(self) -> bool:
-        return any(alignment > 1 and (address - offset) % alignment for offset, address, _, alignment in self.loads)
+        return any(
+            segment.alignment > 1 and (segment.address - segment.offset) % segment.alignment
+            for segment in self.load_segments
+        )
 
-    def _strings(self) -> tuple[int, int]:
+    def _locate_string_table(self) -> tuple[int, int]:
+        """Return the offsets in the file at which the dynamic string table starts and ends."""
         tags = dict(self.tags)
-        wanted = tags.get(DT_STRTAB, 0)
-        start = next((at + wanted - address for at, address, size, _ in self.loads if 0 <= wanted - address < size), 0)
+        address = tags.get(DT_STRTAB, 0)
+        start = 0
+        for segment in self.load_segments:
+            if 0 <= address - segment.address < segment.file_size:
+                start = segment.offset + address - segment.address
+                break
         return start, start + tags.get(DT_STRSZ, 0)
 
-    def texts(self, tag: int) -> list[str]:
-        starts = [self._strings()[0] + value for kind, value in self.tags if kind == tag]
-        return [os.fsdecode(self.content[start : self.content.find(b"\0", start)]) for start in starts]
+    def read_strings(self, tag: int) -> list[str]:
+        """Return the text of each dynamic entry that has this tag."""
+        table_start, _ = self._locate_string_table()
+        strings = []
+        for kind, offset in self.tags:
+            if kind == tag:
+                start = table_start + offset
+                end = self.content.find(b"\0", start)
+                strings.append(os.fsdecode(self.content[start:end]))
+        return strings
 
-    def folders(self, tag: int) -> list[str]:
+    def read_folders(self, tag: int) -> list[str]:
+        """Return the folders of DT_RPATH or DT_RUNPATH, with $ORIGIN filled in."""
         origin = os.path.dirname(self.path)
-        entries = ":".join(self.texts(tag)).split(":")
+        entries = ":".join(self.read_strings(tag)).split(":")
         return [entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for entry in entries if entry]
 
-    def names(self, pattern: str) -> list[str]:
-        """The symbols and symbol versions whose whole name matches."""
-        start, end = self._strings()
-        found = re.compile(f"(?<=\0){pattern}(?=\0)".encode()).findall(self.content, start, end)
-        return [name.decode() for name in found]
+    def find_symbols(self, pattern: str) -> list[str]:
+        """Return the symbols and symbol versions whose whole name matches."""
+        start, end = self._locate_string_table()
+        names = re.compile(f"(?<=\0){pattern}(?=\0)".encode()).findall(self.content, start, end)
+        return [name.decode() for name in names]
 
     def search(self, pattern: bytes) -> str:
-        found = re.search(pattern, self.content)
-        return found[found.lastindex or 0].decode() if found else ""
+        """Search the whole file. Return the pattern's last group, or the match if it has no group, or else ""."""
+        match = re.search(pattern, self.content)
+        if not match:
+            return ""
+        return match[match.lastindex or 0].decode()
 
 
 def open_binary(path: str) -> Binary | None:

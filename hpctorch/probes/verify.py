@@ -1,6 +1,7 @@
 """Exercises a new torch. Usage: verify.py RESULTS_FOLDER CHECK,CHECK,... EXPECTATIONS_AS_JSON
 
-Each check leaves a file before it starts and overwrites it at the end, so that a crash is laid at its door.
+Each check leaves a file before it starts and overwrites it at the end, so that a crash is blamed on that check.
+This script is copied to where it runs, so it must stay a single file.
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ IMAGES = {
 
 
 class NotChecked(Exception):
+    """The check does not apply to this build or this node."""
+
     level = "not checked"
 
 
@@ -42,7 +45,9 @@ class NoGpu(NotChecked):
     """This node has no GPU that suits the build, so the check must be run again on one that has."""
 
 
-class Misgiving(NotChecked):
+class CheckWarning(NotChecked):
+    """The check has failed, but the rest of the build is still of use."""
+
     level = "warning"
 
 
@@ -75,112 +80,134 @@ def check_optimiser(expected: dict[str, Any]) -> str:
     return "one SGD step"
 
 
-def number_types() -> list[tuple[Any, complex]]:
-    """Each with the imaginary unit, or 0 for a real one."""
+def list_number_types() -> list[tuple[Any, complex]]:
+    """Pair each complex dtype with the imaginary unit, and each real dtype with 0."""
     import torch
 
     return [(torch.float32, 0), (torch.float64, 0), (torch.complex64, 1j), (torch.complex128, 1j)]
 
 
-def compare(operation: str, dtype: Any, result: Any, known: Any) -> None:
-    def flat(value: Any) -> list[complex]:
-        return [number for item in value for number in flat(item)] if isinstance(value, list) else [value]
+def flatten(value: Any) -> list[complex]:
+    if not isinstance(value, list):
+        return [value]
+    numbers = []
+    for item in value:
+        numbers += flatten(item)
+    return numbers
 
-    found, wanted = flat(result.tolist()), flat(known)
-    is_right = len(found) == len(wanted) and all(abs(one - other) < 1e-3 for one, other in zip(found, wanted))
+
+def require_close(operation: str, dtype: Any, result: Any, known: Any) -> None:
+    """Raise unless the tensor `result` holds the known numbers."""
+    found = flatten(result.tolist())
+    wanted = flatten(known)
+    is_right = len(found) == len(wanted) and all(abs(left - right) < 1e-3 for left, right in zip(found, wanted))
     require(is_right, f"{operation} in {dtype} gave {result.tolist()}, not {known}")
+
+
+def compute_dot(left: Any, right: Any) -> Any:
+    return sum(a * b for a, b in zip(left, right))
 
 
 def check_blas(expected: dict[str, Any], device: str = "cpu") -> str:
     import torch
 
-    def dot(left: Any, right: Any) -> Any:
-        return sum(one * other for one, other in zip(left, right))
-
-    for dtype, i in number_types():
-        x, rows = [1 + 2 * i, 3 - i], [[2 + i, 1], [4, 5 - 3 * i]]
-        vector, matrix = (torch.tensor(values, dtype=dtype, device=device) for values in (x, rows))
-        compare("torch.dot", dtype, torch.dot(vector, vector), dot(x, x))
-        compare("torch.vdot", dtype, torch.vdot(vector, vector), sum(abs(each) ** 2 for each in x))
-        compare("torch.mv", dtype, torch.mv(matrix, vector), [dot(row, x) for row in rows])
-        squared = [[dot(row, column) for column in zip(*rows)] for row in rows]
-        compare("torch.mm", dtype, torch.mm(matrix, matrix), squared)
+    for dtype, i in list_number_types():
+        values = [1 + 2 * i, 3 - i]
+        rows = [[2 + i, 1], [4, 5 - 3 * i]]
+        vector = torch.tensor(values, dtype=dtype, device=device)
+        matrix = torch.tensor(rows, dtype=dtype, device=device)
+        require_close("torch.dot", dtype, torch.dot(vector, vector), compute_dot(values, values))
+        require_close("torch.vdot", dtype, torch.vdot(vector, vector), sum(abs(value) ** 2 for value in values))
+        require_close("torch.mv", dtype, torch.mv(matrix, vector), [compute_dot(row, values) for row in rows])
+        squared = []
+        for row in rows:
+            squared.append([compute_dot(row, column) for column in zip(*rows)])
+        require_close("torch.mm", dtype, torch.mm(matrix, matrix), squared)
     return "dot, vdot, mv and mm, real and complex"
 
 
 def check_linalg(expected: dict[str, Any]) -> str:
     import torch
 
-    for dtype, i in number_types():
+    for dtype, i in list_number_types():
         # The matrix is Hermitian, with the eigenvalues 2 and 6.
         unit = i or 1
         matrix = torch.tensor([[4, 2 * unit.conjugate()], [2 * unit, 4]], dtype=dtype)
         right = torch.tensor([4 + 4 * unit.conjugate(), 8 + 2 * unit], dtype=dtype)
-        compare("solve", dtype, torch.linalg.solve(matrix, right), [1, 2])
-        compare("det", dtype, torch.linalg.det(matrix), 12)
-        compare("cholesky", dtype, torch.linalg.cholesky(matrix), [[2, 0], [unit, 3**0.5]])
-        compare("eigvalsh", dtype, torch.linalg.eigvalsh(matrix), [2, 6])
-        compare("svdvals", dtype, torch.linalg.svdvals(matrix), [6, 2])
+        require_close("solve", dtype, torch.linalg.solve(matrix, right), [1, 2])
+        require_close("det", dtype, torch.linalg.det(matrix), 12)
+        require_close("cholesky", dtype, torch.linalg.cholesky(matrix), [[2, 0], [unit, 3**0.5]])
+        require_close("eigvalsh", dtype, torch.linalg.eigvalsh(matrix), [2, 6])
+        require_close("svdvals", dtype, torch.linalg.svdvals(matrix), [6, 2])
     return "solve, det, cholesky, eigvalsh and svdvals, real and complex"
 
 
 def check_gpu(expected: dict[str, Any]) -> str:
     import torch.distributed as dist
 
-    (choose_gpu if dist.is_initialized() else count_gpus)(expected)
+    if dist.is_initialized():
+        choose_gpu(expected)
+    else:
+        require_gpus(expected)
     return check_blas(expected, "cuda")
 
 
 def check_convolution(expected: dict[str, Any], device: str = "cuda") -> str:
     import torch
 
-    count_gpus(expected)
+    require_gpus(expected)
     rows = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]
-    image, kernel = (
-        torch.tensor([[each]], device=device, requires_grad=True) for each in (rows, [[1.0, 0.0], [2.0, 3.0]])
-    )
+    image = torch.tensor([[rows]], device=device, requires_grad=True)
+    kernel = torch.tensor([[[[1.0, 0.0], [2.0, 3.0]]]], device=device, requires_grad=True)
     result = torch.nn.functional.conv2d(image, kernel)
     result.sum().backward()
-    compare("conv2d", torch.float32, result, [24, 30, 42, 48])
-    compare("the gradient of conv2d's kernel", torch.float32, kernel.grad, [12, 16, 24, 28])
-    compare("the gradient of conv2d's input", torch.float32, image.grad, [1, 1, 0, 3, 6, 3, 2, 5, 3])
+    require_close("conv2d", torch.float32, result, [24, 30, 42, 48])
+    require_close("the gradient of conv2d's kernel", torch.float32, kernel.grad, [12, 16, 24, 28])
+    require_close("the gradient of conv2d's input", torch.float32, image.grad, [1, 1, 0, 3, 6, 3, 2, 5, 3])
     return "forward and backward"
 
 
 def check_attention(expected: dict[str, Any], device: str = "cuda") -> str:
     import torch
 
-    count_gpus(expected)
+    require_gpus(expected)
     if not hasattr(torch.nn.functional, "scaled_dot_product_attention"):
         raise NotChecked("this torch has no fused attention")
-    # The fused kernels take only half precision. The first query attends to the first key alone, the second to both.
-    query, key, value = (
-        torch.tensor([[[[first] * 16, [second] * 16]]], dtype=torch.float16, device=device)
-        for first, second in ((4, 0), (4, -4), (1, 0))
-    )
+
+    def make_sequence(first: int, second: int) -> Any:
+        # The fused kernels take only half precision.
+        return torch.tensor([[[[first] * 16, [second] * 16]]], dtype=torch.float16, device=device)
+
+    # The first query attends to the first key alone, the second to both.
+    query = make_sequence(4, 0)
+    key = make_sequence(4, -4)
+    value = make_sequence(1, 0)
     result = torch.nn.functional.scaled_dot_product_attention(query, key, value)
-    compare("attention", torch.float16, result, [[1] * 16, [0.5] * 16])
+    require_close("attention", torch.float16, result, [[1] * 16, [0.5] * 16])
     return "scaled_dot_product_attention in float16"
 
 
 def check_solver(expected: dict[str, Any], device: str = "cuda") -> str:
     import torch
 
-    count_gpus(expected)
-    matrix, right = (torch.tensor(each, dtype=torch.float32, device=device) for each in ([[4, 2], [2, 5]], [8, 12]))
-    compare("solve", torch.float32, torch.linalg.solve(matrix, right), [1, 2])
+    require_gpus(expected)
+    matrix = torch.tensor([[4, 2], [2, 5]], dtype=torch.float32, device=device)
+    right = torch.tensor([8, 12], dtype=torch.float32, device=device)
+    require_close("solve", torch.float32, torch.linalg.solve(matrix, right), [1, 2])
     # Before 2.10, ROCm's Cholesky factorisation has only MAGMA: pytorch/pytorch pull request 163977.
-    release = tuple(map(int, re.findall(r"\d+", str(torch.__version__))[:2]))
+    release = tuple(int(part) for part in re.findall(r"\d+", str(torch.__version__))[:2])
     if getattr(torch.version, "hip", None) and release < (2, 10) and not torch.cuda.has_magma:
-        raise Misgiving("solve works, but cholesky needs MAGMA on ROCm; set rocm.magma, or build torch 2.10 or later")
-    compare("cholesky", torch.float32, torch.linalg.cholesky(matrix), [[2, 0], [1, 2]])
+        raise CheckWarning(
+            "solve works, but cholesky needs MAGMA on ROCm; set rocm.magma, or build torch 2.10 or later"
+        )
+    require_close("cholesky", torch.float32, torch.linalg.cholesky(matrix), [[2, 0], [1, 2]])
     return "cholesky and solve"
 
 
 def check_compile(expected: dict[str, Any], device: str = "cuda") -> str:
     import torch
 
-    count_gpus(expected)
+    require_gpus(expected)
     if not (hasattr(torch, "compile") and importlib.util.find_spec("triton")):
         raise NotChecked("Triton is not installed")
     try:
@@ -188,8 +215,8 @@ def check_compile(expected: dict[str, Any], device: str = "cuda") -> str:
     except Exception as error:  # Triton refuses older GPUs, and the rest of torch is still right there
         traceback.print_exc()
         reason = " ".join(str(error).strip().splitlines()[:2]) or type(error).__name__
-        raise Misgiving(f"torch.compile does not work on this node: {reason}") from None
-    compare("torch.compile", torch.float32, result, [2, 6])
+        raise CheckWarning(f"torch.compile does not work on this node: {reason}") from None
+    require_close("torch.compile", torch.float32, result, [2, 6])
     return "torch.compile with Triton"
 
 
@@ -199,7 +226,7 @@ def check_nms(expected: dict[str, Any]) -> str:
 
     devices = ["cpu"]
     with contextlib.suppress(NotChecked):
-        count_gpus(expected)
+        require_gpus(expected)
         devices.append("cuda")
     for device in devices:
         boxes = torch.tensor([[0.0, 0.0, 9.0, 9.0], [1.0, 1.0, 9.0, 9.0], [20.0, 20.0, 30.0, 30.0]], device=device)
@@ -216,9 +243,8 @@ def check_jpeg(expected: dict[str, Any]) -> str:
         raise NotChecked("this torchvision has no JPEG functions")
     image = torch.tensor([[[200] * 8] * 8], dtype=torch.uint8)
     rows = torchvision.io.decode_jpeg(torchvision.io.encode_jpeg(image)).tolist()[0]
-    require(
-        len(rows) == 8 and all(abs(value - 200) < 3 for row in rows for value in row), "the image came back changed"
-    )
+    is_unchanged = len(rows) == 8 and all(abs(value - 200) < 3 for value in flatten(rows))
+    require(is_unchanged, "the image came back changed")
     return "encoded and decoded"
 
 
@@ -229,16 +255,13 @@ def check_image(kind: str, expected: dict[str, Any]) -> str:
     if not hasattr(torchvision.io, f"decode_{kind}"):
         raise NotChecked(f"this torchvision has no decode_{kind}")
     encoded = torch.tensor(list(bytes.fromhex(IMAGES[kind])), dtype=torch.uint8)
-    compare(
-        f"decode_{kind}",
-        torch.uint8,
-        getattr(torchvision.io, f"decode_{kind}")(encoded),
-        [10] * 4 + [20] * 4 + [30] * 4,
-    )
+    decode = getattr(torchvision.io, f"decode_{kind}")
+    require_close(f"decode_{kind}", torch.uint8, decode(encoded), [10] * 4 + [20] * 4 + [30] * 4)
     return "decoded"
 
 
-def all_reduce(device: str, size: int) -> None:
+def require_all_reduce(device: str, size: int) -> None:
+    """Raise unless the world has `size` ranks, and a sum over them is right."""
     import torch
     import torch.distributed as dist
 
@@ -262,7 +285,7 @@ def check_mpi(expected: dict[str, Any]) -> str:
 
     dist.init_process_group("mpi")
     atexit.register(leave_group)
-    all_reduce("cpu", RANKS)
+    require_all_reduce("cpu", RANKS)
     return f"all-reduce on {RANKS} ranks"
 
 
@@ -308,7 +331,7 @@ def check_gpu_stream(expected: dict[str, Any]) -> str:
 
 
 def check_rendezvous(expected: dict[str, Any]) -> str:
-    """MPI does without this store, so a torch that lacks it still has its use."""
+    """Try the TCP store. A failure is only a warning, because MPI does without this store."""
     import torch.distributed as dist
 
     try:
@@ -317,7 +340,7 @@ def check_rendezvous(expected: dict[str, Any]) -> str:
         require(store.get("key") == b"value", "it lost a value")
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        raise Misgiving(f"Gloo, NCCL and torchrun cannot start, because their TCP store fails: {reason}") from None
+        raise CheckWarning(f"Gloo, NCCL and torchrun cannot start, because their TCP store fails: {reason}") from None
     return "the TCP store of Gloo, NCCL and torchrun"
 
 
@@ -331,22 +354,24 @@ def check_launch(expected: dict[str, Any]) -> str:
 
 
 def check_subgroup(expected: dict[str, Any]) -> str:
-    """Upstream's backend hangs here for good, unless it has been cured."""
+    """Reduce in a group that leaves a rank out. Upstream's backend hangs here for good, unless it has been fixed."""
     import torch
     import torch.distributed as dist
 
     faulthandler.dump_traceback_later(SUBGROUP_SECONDS, exit=True)
-    group, value = dist.new_group([RANKS - 1]), torch.tensor([5.0])
+    group = dist.new_group([RANKS - 1])
+    value = torch.tensor([5.0])
     REDUCED.append(value)
     if dist.get_rank() == RANKS - 1:
         dist.all_reduce(value, group=group)
     require(value.tolist() == [5.0], f"the sum over a group of one rank is {value.tolist()}")
-    all_reduce("cpu", RANKS)
+    require_all_reduce("cpu", RANKS)
     faulthandler.cancel_dump_traceback_later()
     return "a group that leaves a rank out"
 
 
-def count_gpus(expected: dict[str, Any]) -> int:
+def require_gpus(expected: dict[str, Any]) -> int:
+    """Return how many GPUs torch sees. Raise NotChecked or NoGpu if the build cannot run on a GPU here."""
     import torch
 
     if not expected["gpu_devices"]:
@@ -354,31 +379,33 @@ def count_gpus(expected: dict[str, Any]) -> int:
     if not torch.cuda.is_available():
         masks = (os.environ.get(f"{maker}_VISIBLE_DEVICES") for maker in ("CUDA", "ROCR", "HIP"))
         is_hidden = any(mask in ("", "-1", "NoDevFiles") for mask in masks)
-        is_present = any(map(can_open, glob.glob(expected["gpu_devices"])))
+        is_present = any(can_open(device) for device in glob.glob(expected["gpu_devices"]))
         require(is_hidden or not is_present, "there is a GPU, but torch cannot use it; is the driver too old?")
         raise NoGpu("no GPU in sight")
-    gpu, targets = torch.cuda.get_device_properties(0), torch.cuda.get_arch_list()
+    gpu = torch.cuda.get_device_properties(0)
+    targets = torch.cuda.get_arch_list()
     if not any(runs_on(target, gpu) for target in targets):  # as on many login nodes
         raise NoGpu(f"no GPU in sight for {' '.join(targets)}; this node has a {gpu.name}")
     return int(torch.cuda.device_count())
 
 
 def runs_on(target: str, gpu: Any) -> bool:
-    """A target is sm_80, sm_90a, compute_80 (PTX) or gfx90a."""
+    """Tell whether code for a target, such as sm_80, sm_90a, compute_80 (PTX) or gfx90a, runs on the GPU."""
     if target.startswith("gfx"):
         return bool(target.split(":")[0] == getattr(gpu, "gcnArchName", target).split(":")[0])
-    built, present = divmod(int(re.sub(r"\D", "", target)), 10), (gpu.major, gpu.minor)
+    built = divmod(int(re.sub(r"\D", "", target)), 10)
+    present = (gpu.major, gpu.minor)
     if target.endswith("a"):
         return built == present
     return built <= present and (target.startswith("compute_") or built[0] == present[0])
 
 
 def choose_gpu(expected: dict[str, Any]) -> int:
-    """Returns how many GPUs this rank sees."""
+    """Select this rank's GPU, and return how many GPUs the rank sees."""
     import torch
     import torch.distributed as dist
 
-    count = count_gpus(expected)
+    count = require_gpus(expected)
     torch.cuda.set_device(dist.get_rank() % count)
     return count
 
@@ -393,17 +420,19 @@ def can_open(device: str) -> bool:
 
 def check_gpu_mpi(expected: dict[str, Any]) -> str:
     choose_gpu(expected)
-    all_reduce("cuda", RANKS)
+    require_all_reduce("cuda", RANKS)
     return f"all-reduce of GPU tensors on {RANKS} ranks"
 
 
-def from_each_rank(text: str) -> list[str]:
-    """Over MPI, since a shared file would need locks, which some cluster file systems lack."""
+def gather_text(text: str) -> list[str]:
+    """Gather each rank's text over MPI. A shared file would need locks, which some cluster file systems lack."""
     import torch
     import torch.distributed as dist
 
-    own = list(text.encode().ljust(200))
-    rows = torch.tensor([own if rank == dist.get_rank() else [0] * len(own) for rank in range(RANKS)])
+    encoded = list(text.encode().ljust(200))
+    table = [[0] * len(encoded) for _ in range(RANKS)]
+    table[dist.get_rank()] = encoded
+    rows = torch.tensor(table)
     REDUCED.append(rows)
     dist.all_reduce(rows)
     return [bytes(map(int, row)).decode().strip() for row in rows.tolist()]
@@ -413,26 +442,39 @@ def check_nccl(expected: dict[str, Any], backend: str = "nccl", device: str = "c
     import torch
     import torch.distributed as dist
 
-    count, rank, node = choose_gpu(expected), dist.get_rank(), os.uname().nodename
+    count = choose_gpu(expected)
+    rank = dist.get_rank()
+    node = os.uname().nodename
     if not expected["nccl"]:
         raise NotChecked("built without NCCL")
-    # NCCL takes one rank to a GPU. Where each rank sees only its own, both call it number 0.
+    # NCCL takes one rank to a GPU. Where each rank sees only one GPU, both call that GPU number 0.
     uuid = getattr(torch.cuda.get_device_properties(rank % count), "uuid", rank % count)
-    nodes, gpus = from_each_rank(node), from_each_rank(f"{node} {uuid}")
-    size, host = len(set(gpus)), "127.0.0.1" if nodes[0] == node else nodes[0]
+    nodes = gather_text(node)
+    gpus = gather_text(f"{node} {uuid}")
+    size = len(set(gpus))
+    host = nodes[0]
+    if host == node:
+        host = "127.0.0.1"
     if count == 1:  # Slurm may hide the other rank's GPU, and a direct connection then fails: NVIDIA/nccl issue 1066
         os.environ.setdefault("NCCL_P2P_DISABLE", "1")
-    store = dist.TCPStore(host, 0, size, True, wait_for_workers=False) if rank == 0 else None
-    port = int(from_each_rank(str(store.port) if store else "")[0])
+    store = None
+    offered_port = ""
+    if rank == 0:
+        store = dist.TCPStore(host, 0, size, True, wait_for_workers=False)
+        offered_port = str(store.port)
+    port = int(gather_text(offered_port)[0])
     dist.destroy_process_group()
     if rank < size:
-        dist.init_process_group(backend, store=store or dist.TCPStore(host, port, size), rank=rank, world_size=size)
-        all_reduce(device, size)
+        if store is None:
+            store = dist.TCPStore(host, port, size)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+        require_all_reduce(device, size)
         dist.destroy_process_group()
     return f"all-reduce on {size} GPU(s)"
 
 
 def check_program(name: str, expected: dict[str, Any]) -> str:
+    """Run Python code that came with the expectations, and return its first line."""
     code: str = expected["programs"][name]
     exec(code, {})
     return code.splitlines()[0]
@@ -473,7 +515,8 @@ def main(folder: str, names: str, expectations: str) -> None:
         record(name, "fault", "it crashed, hung or was killed")
         try:
             expected = json.loads(expectations)
-            record(name, "ok", CHECKS[name](expected) if name in CHECKS else check_program(name, expected))
+            check = CHECKS.get(name, partial(check_program, name))
+            record(name, "ok", check(expected))
         except NotChecked as reason:
             record(name, reason.level, str(reason), awaits_gpu=isinstance(reason, NoGpu))
         except Exception as error:
