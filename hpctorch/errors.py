@@ -38,5 +38,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def reported(message: str, exit_code: int) -> HpctorchError:
-    """The failure of a job or a container, to be raised again by the command that started it."""
-    return UsageError(message) if exit_code == UsageError.exit_code else BuildError(message)
+    """Rebuild the error of a job or a container, so that the command that started it can raise the error again."""
+    if exit_code == UsageError.exit_code:
+        return UsageError(message)
+    return BuildError(message)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 
 from hpctorch.diagnose.doctor import survey
 from hpctorch.diagnose.doctor.report import examine
@@ -20,12 +21,14 @@ def apply(fabric: str | None = None) -> dict[str, str | None]:
     """
     if "torch" in sys.modules:
         raise RuntimeError("call hpctorch.fabric.apply() before importing torch")
-    reports = examine(
-        lambda variables: survey.take(Executor().with_env(variables), [sys.executable], cwd=os.getcwd()), fabric
-    )
-    for finding in concerns(reports[0].findings):
+
+    def take_survey(variables: Mapping[str, str]) -> list[survey.Survey]:
+        return survey.take(Executor().with_env(variables), [sys.executable], cwd=os.getcwd())
+
+    report = examine(take_survey, fabric)[0]
+    for finding in concerns(report.findings):
         warnings.warn(str(finding), RuntimeWarning, stacklevel=2)
-    advice = reports[0].advice
+    advice = report.advice
     for name in advice.unset:
         del os.environ[name]
     os.environ.update(advice.set)

@@ -1,4 +1,4 @@
-"""Recognising passwords and tokens, and keeping them out of what is printed or shared."""
+"""Recognises passwords and tokens, and keeps them out of what is printed or shared."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ SHORTEST = 6  # a shorter value would turn up by chance in other text
 _CREDENTIALS = re.compile(
     r"(?<=://)[^/\s@:]+:(?!\d+/)[^\s'\"]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)"
 )
-# In a query, or the path of a chat's webhook.
+# A secret in a query, or in the path of a chat's webhook.
 _TRAILING_SECRET = re.compile(
     r"([?&][\w-]*(?:token|key|sig|signature|password|secret)=|://hooks\.[\w.]+/services/|/api/webhooks/|/webhookb2/)"
     r"[^&\s'\"]+",
@@ -34,8 +34,14 @@ def redact(text: str) -> str:
     """Hide the passwords and tokens in any URL."""
     if "://" not in text:
         return text
-    text = _CREDENTIALS.sub(lambda found: f"{HIDDEN}@" if found[0].endswith("@") else HIDDEN, text)
+    text = _CREDENTIALS.sub(_hide_credentials, text)
     return _TRAILING_SECRET.sub(rf"\1{HIDDEN}", text)
+
+
+def _hide_credentials(match: re.Match[str]) -> str:
+    if match[0].endswith("@"):
+        return f"{HIDDEN}@"
+    return HIDDEN
 
 
 def hide_url(url: str) -> str:
@@ -44,23 +50,29 @@ def hide_url(url: str) -> str:
     if parts.scheme == "file":
         return url
     host = parts.netloc.rpartition("@")[2]
-    return f"{parts.scheme}://{host}/{HIDDEN}/{parts.path.rpartition('/')[2]}"
+    file_name = parts.path.rpartition("/")[2]
+    return f"{parts.scheme}://{host}/{HIDDEN}/{file_name}"
 
 
 def is_secret(name: str, value: str = "") -> bool:
-    """Of a variable, by its name, or by a URL or a header in its value."""
+    """Tell whether a variable holds a secret, by its name, or by a URL or a header in its value."""
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value)) or redact(value) != value
 
 
 def values_in(variables: Mapping[str, str]) -> list[str]:
-    """The secrets among these, to be recognised where they have been filled into other text."""
-    return [
-        value for name, value in variables.items() if is_secret(name) and len(value) >= SHORTEST and value[0] != "/"
-    ]
+    """List the values of the secret variables, so that they can be recognised in other text. Paths are left out."""
+    values = []
+    for name, value in variables.items():
+        if is_secret(name) and len(value) >= SHORTEST and not value.startswith("/"):
+            values.append(value)
+    return values
 
 
 def hide(content: Any, known: Iterable[str] = (), name: str = "") -> Any:
-    """A user's text, or maps and lists of it, without its secrets. A mere `$NAME` gives none away."""
+    """Hide the secrets in a user's text, or in maps and lists of text. A mere `$NAME` gives no secret away.
+
+    `known` holds values that are secret, and `name` is the key under which the content stands.
+    """
     if isinstance(content, Mapping):
         return {key: hide(value, known, key) for key, value in content.items()}
     if isinstance(content, (list, tuple)):
@@ -69,7 +81,7 @@ def hide(content: Any, known: Iterable[str] = (), name: str = "") -> Any:
         return content
     if is_secret(name) or _SECRET_VALUE.search(content):
         return HIDDEN
-    return _ASSIGNMENT.sub(_hidden_assignment, redact(hide_values(content, known)))
+    return _ASSIGNMENT.sub(_hide_assignment, redact(hide_values(content, known)))
 
 
 def hide_values(text: str, known: Iterable[str]) -> str:
@@ -78,19 +90,33 @@ def hide_values(text: str, known: Iterable[str]) -> str:
     return text
 
 
-def _hidden_assignment(found: re.Match[str]) -> str:
-    return f"{found[1]}={HIDDEN}" if is_secret(found[1]) and not _REFERENCE.fullmatch(found[2]) else found[0]
+def _hide_assignment(match: re.Match[str]) -> str:
+    name, value = match.groups()
+    if is_secret(name) and not _REFERENCE.fullmatch(value):
+        return f"{name}={HIDDEN}"
+    return match[0]
 
 
 def hide_shell(lines: Iterable[str], known: Iterable[str] = ()) -> list[str]:
-    """Whole lines, because shell has many ways to hand over a secret."""
-    return [HIDDEN if is_secret(line, line) else hide(line, known) for line in lines]
+    """Hide each line of shell that mentions a secret. The whole line goes, as shell has many ways to pass a secret."""
+    shown = []
+    for line in lines:
+        if is_secret(line, line):
+            shown.append(HIDDEN)
+        else:
+            shown.append(hide(line, known))
+    return shown
 
 
 def hide_setting(setting: str) -> str:
-    """Of `--set KEY=VALUE`."""
+    """Hide the secrets in the argument of `--set KEY=VALUE`."""
     key, equals, value = setting.partition("=")
     # A URL that only refers to a variable gives nothing away.
-    bare = re.sub(r"://(?:[^/\s@:]+:)?\$\{?\w+\}?@", "://", value)
-    hidden = hide_shell([bare])[0] if key.startswith("setup") else hide(bare, name=key.rpartition(".")[2])
-    return setting if hidden == bare or value == "null" else f"{key}{equals}{hidden}"
+    without_references = re.sub(r"://(?:[^/\s@:]+:)?\$\{?\w+\}?@", "://", value)
+    if key.startswith("setup"):
+        hidden = hide_shell([without_references])[0]
+    else:
+        hidden = hide(without_references, name=key.rpartition(".")[2])
+    if hidden == without_references or value == "null":
+        return setting
+    return f"{key}{equals}{hidden}"
