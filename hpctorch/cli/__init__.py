@@ -1,47 +1,34 @@
-"""The command line: parse, call, print."""
+"""The command line: parse the arguments, call the command, and print its result.
+
+Imports are slow on a parallel file system, so this module and `parser` import nothing heavy. `handlers` imports a
+command's libraries only when that command runs.
+"""
 
 from __future__ import annotations
 
-import argparse
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from hpctorch import __version__
-from hpctorch.cli import build, completion, diagnose, doctor, pack, site, use, workspace
+from hpctorch.cli import completion
+from hpctorch.cli.parser import make_parser
 from hpctorch.errors import HpctorchError, Interrupted
 from hpctorch.secrets import redact
 
-COMMAND_MODULES = (build, workspace, use, diagnose, doctor, pack, site, completion)
-
-
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hpctorch", description="Build PyTorch with the site's MPI and NCCL.")
-    parser.add_argument("--version", action="version", version=f"hpctorch {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in COMMAND_MODULES:
-        module.register(commands)
-    return parser
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clean-up short
-    raise Interrupted(number)
-
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, and return its exit code."""
     parser = make_parser()
-    completion.answer(parser)
+    completion.complete_if_asked(parser)
     arguments = parser.parse_args(argv)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # nohup stays in force
-            signal.signal(number, _interrupt)
+    _install_signal_handlers()
     try:
         code: int = arguments.handle(arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:
+        # Python flushes stdout again at exit, which would print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (HpctorchError, OSError) as error:
@@ -51,3 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("hpctorch: interrupted", file=sys.stderr)
         return getattr(interruption, "exit_code", 128 + signal.SIGINT)
     return code
+
+
+def _install_signal_handlers() -> None:
+    """Treat SIGTERM and SIGHUP like Ctrl-C. A signal that is ignored, as under nohup, stays ignored."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _raise_interrupted)
+
+
+def _raise_interrupted(number: int, frame: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second signal must not cut the clean-up short
+    raise Interrupted(number)

@@ -1,53 +1,66 @@
-"""Shell completion of commands, sites and --set keys."""
+"""Shell completion of commands, sites and --set keys.
+
+Every command loads this module, so the heavy imports are inside the functions.
+"""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any, cast
 
-from hpctorch.cli import options
+from hpctorch.cli.parser import SITE_METAVAR
 from hpctorch.errors import UsageError
-from hpctorch.site import lookup
-from hpctorch.site.load import load
-from hpctorch.site.schema import SCHEMA
 
 
-def register(commands: Any) -> None:
-    parser = options.add_command(commands, "completion", handle_completion)
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+def complete_if_asked(parser: argparse.ArgumentParser) -> None:
+    """Print the completions and exit, if the shell's completion code started this process."""
+    if "_ARGCOMPLETE" not in os.environ:
+        return
+    import argcomplete
+
+    argcomplete.autocomplete(parser, default_completer=cast(Any, _complete_value))
 
 
-def handle_completion(arguments: argparse.Namespace) -> None:
-    """Print the shell code for tab completion."""
-    from argcomplete.shell_integration import shellcode  # slow to load
-
-    print(shellcode(["hpctorch"], shell=arguments.shell))
-
-
-def answer(parser: argparse.ArgumentParser) -> None:
-    """If that code is asking, this prints the choices and exits."""
-    if "_ARGCOMPLETE" in os.environ:
-        import argcomplete
-
-        argcomplete.autocomplete(parser, default_completer=cast(Any, _values))
+def _complete_value(prefix: str, action: argparse.Action, parsed_args: argparse.Namespace, **_: object) -> list[str]:
+    """List the values that an argument can take. For an empty list, the shell offers files."""
+    if action.metavar == SITE_METAVAR:
+        return _list_sites()
+    if action.dest == "set":
+        return _list_profile_keys() + _list_input_keys(getattr(parsed_args, "site", None))
+    return []
 
 
-def _values(prefix: str, action: argparse.Action, parsed_args: argparse.Namespace, **_: object) -> list[str]:
-    """With no choices, the shell offers files."""
-    if action.metavar == options.SITE:
-        return list(lookup.all_sites(os.environ))
-    return list(_keys(getattr(parsed_args, "site", None))) if action.dest == "set" else []
+def _list_sites() -> list[str]:
+    from hpctorch.site import lookup
+
+    return list(lookup.all_sites(os.environ))
 
 
-def _keys(site: str | None) -> Iterator[str]:
-    for section, described in SCHEMA["properties"].items():
-        names = described["propertyNames"]["examples"] if section == "slurm" else described.get("properties", ())
-        yield from (f"{section}.{name}=" for name in names)
+def _list_profile_keys() -> list[str]:
+    from hpctorch.site.schema import SCHEMA
+
+    keys = []
+    for section, section_schema in SCHEMA["properties"].items():
+        if section == "slurm":
+            names = section_schema["propertyNames"]["examples"]
+        else:
+            names = section_schema.get("properties", ())
+        for name in names:
+            keys.append(f"{section}.{name}=")
         if not names and section not in ("extends", "inputs"):
-            yield f"{section}="
-    with contextlib.suppress(UsageError):
-        profile = load(site) if site else None
-        yield from (f"inputs.{name}=" for name in ({**profile.inputs, **profile.missing} if profile else ()))
+            keys.append(f"{section}=")
+    return keys
+
+
+def _list_input_keys(site: str | None) -> list[str]:
+    from hpctorch.site.load import load
+
+    if not site:
+        return []
+    try:
+        profile = load(site)
+    except UsageError:
+        return []
+    inputs = {**profile.inputs, **profile.missing}
+    return [f"inputs.{name}=" for name in inputs]

@@ -1,49 +1,69 @@
-"""Progress on stderr: a live bar on a terminal, occasional plain lines anywhere else."""
+"""Progress on stderr: a live bar on a terminal, and occasional plain lines anywhere else."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from hpctorch.text import duration
 from hpctorch.workspace.runs import Display, Progress
 
-LINE_SECONDS = 60
+SECONDS_BETWEEN_LINES = 60
 
 
-def detail(progress: Progress) -> str:
+@contextlib.contextmanager
+def open_display() -> Iterator[Display]:
+    """Yield the display that suits stderr, and take a progress bar down afterwards."""
+    if not sys.stderr.isatty():
+        yield Lines()
+        return
+    display = BarDisplay()
+    try:
+        yield display
+    finally:
+        display.bar.stop()
+
+
+def format_progress(progress: Progress) -> str:
+    """Format the count and the time left. A step without a total gives an empty string."""
     if not progress.total:
         return ""
-    left = "" if progress.seconds_left is None else f", about {duration(progress.seconds_left)} left"
-    return f"{progress.done}/{progress.total}{left}"
-
-
-def print_rows(rows: Mapping[str, object]) -> None:
-    """Labels and values in two columns, on stdout. Empty values are left out."""
-    width = max(12, *(len(label) + 2 for label in rows))
-    for label, value in rows.items():
-        if value:
-            print(f"{label:<{width}}" + str(value).replace("\n", "\n" + " " * width))
+    text = f"{progress.done}/{progress.total}"
+    if progress.seconds_left is not None:
+        text += f", about {duration(progress.seconds_left)} left"
+    return text
 
 
 class Lines:
+    """A display for logs and pipes. It prints a line for each new step, and a long step's count now and then."""
+
     def __init__(self) -> None:
         self.step = ""
-        self.printed = 0.0
+        self.last_printed = 0.0
 
     def say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
     def show(self, progress: Progress | None) -> None:
+        if not progress:
+            return
         now = time.monotonic()
-        if progress and (progress.step != self.step or (progress.total and now - self.printed > LINE_SECONDS)):
-            self.step, self.printed = progress.step, now
-            self.say(f"{progress.step}: {detail(progress)}" if progress.total else f"{progress.step} ...")
+        is_count_due = progress.total and now - self.last_printed > SECONDS_BETWEEN_LINES
+        if progress.step == self.step and not is_count_due:
+            return
+        self.step = progress.step
+        self.last_printed = now
+        if progress.total:
+            self.say(f"{progress.step}: {format_progress(progress)}")
+        else:
+            self.say(f"{progress.step} ...")
 
 
-class Bar:
+class BarDisplay:
+    """A display for terminals, with a live bar for the current step."""
+
     def __init__(self) -> None:
         from rich import console, progress  # slow to load
 
@@ -65,23 +85,13 @@ class Bar:
         if not progress:
             return
         if progress.step != self.step:
-            self.step = progress.step
-            for task in self.bar.task_ids:
-                self.bar.remove_task(task)
-            self.bar.add_task(progress.step, total=None, detail="")
-            self.bar.start()
-        self.bar.update(
-            self.bar.task_ids[0], completed=progress.done, total=progress.total or None, detail=detail(progress)
-        )
+            self._start_step(progress.step)
+        task = self.bar.task_ids[0]
+        self.bar.update(task, completed=progress.done, total=progress.total or None, detail=format_progress(progress))
 
-
-@contextlib.contextmanager
-def opened() -> Iterator[Display]:
-    if not sys.stderr.isatty():
-        yield Lines()
-        return
-    display = Bar()
-    try:
-        yield display
-    finally:
-        display.bar.stop()
+    def _start_step(self, step: str) -> None:
+        self.step = step
+        for task in self.bar.task_ids:
+            self.bar.remove_task(task)
+        self.bar.add_task(step, total=None, detail="")
+        self.bar.start()

@@ -1,106 +1,86 @@
-"""Options that several commands share."""
+"""Turn the options that several commands share into a profile or a request."""
 
 import argparse
-import json
 import os
+import shlex
 import sys
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
-from hpctorch import secrets
-from hpctorch.secrets import redact
+from hpctorch.errors import UsageError
+from hpctorch.secrets import hide_setting, redact
 from hpctorch.site.detect import this_site
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load
 from hpctorch.site.profile import Profile
-from hpctorch.workspace import history
-
-SITE = "NAME|FILE"
-Handler = Callable[[argparse.Namespace], Any]
+from hpctorch.workspace import from_manifest, history
+from hpctorch.workspace.request import Pinned, Request
 
 
-def add_command(commands: Any, name: str, handle: Handler, *, reports: bool = False) -> argparse.ArgumentParser:
-    """The handler's docstring is the command's help."""
-    parser: argparse.ArgumentParser = commands.add_parser(name, help=handle.__doc__, description=handle.__doc__)
-    parser.set_defaults(handle=handle)
-    if reports:
-        parser.add_argument("--json", action="store_true", help="print JSON")
-    return parser
+def make_request(arguments: argparse.Namespace, until: str) -> Request:
+    """Make the request for `build` or `check`, from a profile or from a manifest."""
+    # `check` has fewer options than `build`.
+    update = getattr(arguments, "update", False)
+    keep_current = getattr(arguments, "keep_current", False)
+    manifest_path = getattr(arguments, "from_manifest", None)
+
+    same_as = Pinned()
+    if manifest_path:
+        if arguments.site or arguments.torch or arguments.prebuilt:
+            raise UsageError("--from-manifest takes the place of --site, --torch and --prebuilt")
+        manifest = from_manifest.read(manifest_path)
+        profile = from_manifest.profile_of(manifest, manifest_path, _collect_settings(arguments))
+        if not update:
+            same_as = from_manifest.pinned(manifest)
+    else:
+        profile = load_profile(arguments)
+    command = redact(shlex.join(["hpctorch", "build", *format_profile_options(arguments, with_secrets=False)]))
+    return Request(profile, until, update, command, same_as=same_as, keep_current=keep_current)
 
 
-def whole_number(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-        return int(text)
-
-    return parse
-
-
-def name(text: str) -> str:
-    """An empty one is usually a script's unset variable, and must not mean the default."""
-    if not text.strip():
-        raise argparse.ArgumentTypeError("it is empty")
-    return text
-
-
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--torch", metavar="VERSION", help="build this release, with the torchvision that goes with it")
-    parser.add_argument(
-        "--prebuilt", action="store_true", help="use the official wheel, and compile only its MPI backend"
-    )
-    text = "change a profile key; KEY+=VALUE appends to a list"
-    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help=text)
-    parser.add_argument("--workspace", metavar="DIR", type=name, help="where to build")
-    parser.add_argument("--nodes", metavar="N", type=whole_number(1), help="ask Slurm for N nodes")
-
-
-def add_profile(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--site", metavar=SITE, type=name, help="the profile; default: the one for this machine")
-    add_settings(parser)
-
-
-def add_workspace_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--site", metavar=SITE, type=name, help="this site's workspace")
-    parser.add_argument("--workspace", metavar="DIR", type=name, help="this workspace")
-
-
-def profile_of(arguments: argparse.Namespace, *, remembered: bool = True) -> Profile:
+def load_profile(arguments: argparse.Namespace, *, with_remembered_inputs: bool = True) -> Profile:
+    """Load the profile with the options applied. Without --site, detect the site and store it in `arguments`."""
     if not arguments.site:
         arguments.site = this_site(os.environ)
         print(f"this machine is the site {arguments.site}", file=sys.stderr)
-    loaded = partial(load, arguments.site, remembered=history.read().inputs if remembered else None)
-    profile = loaded(settings_of(arguments))
-    # The profile may already say where the wheels are.
+    remembered = history.read().inputs if with_remembered_inputs else None
+    profile = load(arguments.site, _collect_settings(arguments), remembered=remembered)
+    # The profile may already say where the wheels are, which `true` would overwrite.
     if arguments.prebuilt and not profile.tree.get("torch", {}).get("prebuilt"):
-        return loaded([*settings_of(arguments), "torch.prebuilt=true"])
+        return load(arguments.site, [*_collect_settings(arguments), "torch.prebuilt=true"], remembered=remembered)
     return profile
 
 
-def settings_of(arguments: argparse.Namespace) -> list[str]:
+def _collect_settings(arguments: argparse.Namespace) -> list[str]:
+    """Translate --torch, --set, --nodes and --workspace into KEY=VALUE settings. A later setting wins."""
     settings = []
     if arguments.torch:
-        settings += [f"torch.version={arguments.torch}"]
-        settings += [f"{key}=null" for key in ("torch.ref", "torchvision.version", "torchvision.ref")]
+        settings.append(f"torch.version={arguments.torch}")
+        settings += ["torch.ref=null", "torchvision.version=null", "torchvision.ref=null"]
     settings += arguments.set
-    if arguments.nodes:  # one node needs no Slurm
-        settings.append(f"slurm.nodes={arguments.nodes if arguments.nodes > 1 else 'null'}")
+    if arguments.nodes == 1:
+        settings.append("slurm.nodes=null")  # one node needs no Slurm
+    elif arguments.nodes:
+        settings.append(f"slurm.nodes={arguments.nodes}")
     if arguments.workspace:
-        settings.append(f"paths.workspace={escape(os.path.abspath(os.path.expanduser(arguments.workspace)))}")
+        workspace = os.path.abspath(os.path.expanduser(arguments.workspace))
+        settings.append(f"paths.workspace={escape(workspace)}")
     return settings
 
 
-def profile_words(arguments: argparse.Namespace, *, with_secrets: bool) -> list[str]:
-    """The same options again, for a script or a message."""
-    settings = arguments.set if with_secrets else map(secrets.hide_setting, arguments.set)
-    words = ["--site", arguments.site] if arguments.site else ["--from-manifest", str(arguments.from_manifest)]
-    words += ["--torch", arguments.torch] if arguments.torch else []
-    words += ["--prebuilt"] if arguments.prebuilt else []
-    words += ["--nodes", str(arguments.nodes)] if arguments.nodes else []
-    words += [word for setting in settings for word in ("--set", setting)]
-    return words + (["--workspace", arguments.workspace] if arguments.workspace else [])
-
-
-def print_json(content: object) -> None:
-    print(redact(json.dumps(content, indent=2, default=str)))
+def format_profile_options(arguments: argparse.Namespace, *, with_secrets: bool) -> list[str]:
+    """Write the profile's options as command-line words again, for a script or a message."""
+    words = []
+    if arguments.site:
+        words += ["--site", arguments.site]
+    else:
+        words += ["--from-manifest", str(arguments.from_manifest)]
+    if arguments.torch:
+        words += ["--torch", arguments.torch]
+    if arguments.prebuilt:
+        words.append("--prebuilt")
+    if arguments.nodes:
+        words += ["--nodes", str(arguments.nodes)]
+    for setting in arguments.set:
+        words += ["--set", setting if with_secrets else hide_setting(setting)]
+    if arguments.workspace:
+        words += ["--workspace", arguments.workspace]
+    return words
