@@ -1,14 +1,14 @@
-"""`hpctorch build`: here, as a submitted job, or by attaching to the job that is already at it."""
+"""`hpctorch build`: build on this host, submit a job, or follow the job that is already making this build."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
 from hpctorch.errors import BuildError, HpctorchError, UsageError, reported
-from hpctorch.jobs import submit
 from hpctorch.jobs.local import LocalRunner
-from hpctorch.jobs.loop import ON_LOGIN_NODE
 from hpctorch.jobs.runner import holding, runner_for, succeed
+from hpctorch.jobs.submit import follow_job, submit_job, will_submit
+from hpctorch.plan import stages
 from hpctorch.publish.access import Audience
 from hpctorch.publish.audience import check_audience_access
 from hpctorch.slurm import client
@@ -21,99 +21,123 @@ from hpctorch.workspace.state import Workspace
 
 
 class StoppedFollowing(KeyboardInterrupt):
-    """Ctrl-C, with the job running on. The argument is its id."""
+    """The user pressed Ctrl-C, and the job runs on. The argument is the job's id."""
 
 
 def build(request: Request, display: Display, *, here: bool = False, detach: bool = False) -> str:
-    """Returns what to tell the user. Any failure, the job's included, is raised."""
+    """Make the requested build, and return the message for the user. Raise on any failure, the job's included."""
     if request.profile.has_scratch and not request.copy_of:
-        return _through_scratch(request, display, here=here, detach=detach)
-    submits = submit.will_submit(request, here=here)
+        return _build_through_scratch(request, display, here=here, detach=detach)
+    submits = will_submit(request, here=here)
+    needs_job = submits and request.until not in stages.ON_LOGIN_NODE
+    _validate_request(request, submits=submits, needs_job=needs_job, detach=detach)
+
+    job = client.JobEnvironment()
+    workspace = Workspace(request.profile.site(os.environ, strict=("paths",)).paths.workspace)
+    run_name = f"job-{job.id}" if job.is_batch else ""
+    run = RunRecord(workspace.layout, run_name, display)
+    owner = Owner(run.name, request.identity, job.id, job.is_batch)
+
+    holder = workspace.lock.holder()
+    if holder and holder.run != run.name:
+        is_same_build = needs_job and holder.is_batch and holder.request == owner.request
+        if not is_same_build or request.update:
+            raise workspace.lock.busy(holder)
+        display.say(f"{holder} is already building this")
+        holders_run = RunRecord(workspace.layout, holder.run)
+        message = _wait_for_job(holders_run, holder.job, display, detach=detach, notes_shown=0)
+        if detach:
+            return message
+        # Carry on afterwards, because a source folder may have been edited since that job started.
+        display.say(message.partition("\n")[0])
+
+    runner = runner_for(request, submits=submits)
+    up_to_date_message = runner.nothing_to_do()
+    if up_to_date_message:
+        return up_to_date_message
+    if job.is_batch and not job.is_restarted:
+        run.outcome = Outcome()  # Slurm reuses job ids, so the record may be an earlier job's
+    with holding(runner.workspace, run, owner):
+        result = runner.run(run, [])
+        if not result.needs_job:
+            return succeed(runner.workspace, run, result)
+        notes_shown = len(run.outcome.notes)
+        submitted_job = submit_job(runner, run, owner)
+    display.say(f"submitted job {submitted_job}")
+    return _wait_for_job(run, submitted_job, display, detach=detach, notes_shown=notes_shown)
+
+
+def _validate_request(request: Request, *, submits: bool, needs_job: bool, detach: bool) -> None:
+    """Refuse options that do not go together, missing inputs, and a job on a machine without Slurm."""
     if request.keep_current and request.profile.site(os.environ).has_mutable_build:
         raise UsageError(
             "--keep-current does not go with conda.in_place or torch.editable, which change a build in use"
         )
-    needs_job = submits and request.until not in ON_LOGIN_NODE
     if detach and not needs_job:
         raise UsageError("--detach needs a job to leave running, and this build would not submit one")
     request.profile.require_inputs(for_slurm=submits)
     if needs_job and not client.is_installed():
         raise BuildError("the profile asks for Slurm, but sbatch was not found; to build on this machine, add --here")
 
-    job = client.JobEnvironment()
-    workspace = Workspace(request.profile.site(os.environ, strict=("paths",)).paths.workspace)
-    run = RunRecord(workspace.layout, f"job-{job.id}" if job.is_batch else "", display)
-    owner, holder = Owner(run.name, request.identity, job.id, job.is_batch), workspace.lock.holder()
-    if holder and holder.run != run.name:
-        if not (needs_job and holder.is_batch and holder.request == owner.request) or request.update:
-            raise workspace.lock.busy(holder)
-        display.say(f"{holder} is already building this")
-        message = _await(RunRecord(workspace.layout, holder.run), holder.job, display, detach=detach, seen=0)
-        if detach:
-            return message
-        display.say(message.partition("\n")[0])  # and carry on, as a source folder may have been edited since
 
-    runner = runner_for(request, submits=submits)
-    if message := runner.nothing_to_do():
-        return message
-    if job.is_batch and not job.is_restarted:
-        run.outcome = Outcome()  # Slurm's ids come round again
-    with holding(runner.workspace, run, owner):
-        result = runner.run(run, [])
-        if not result.needs_job:
-            return succeed(runner.workspace, run, result)
-        seen, submitted = len(run.outcome.notes), submit.submit(runner, run, owner)
-    display.say(f"submitted job {submitted}")
-    return _await(run, submitted, display, detach=detach, seen=seen)
-
-
-def _through_scratch(request: Request, display: Display, *, here: bool, detach: bool) -> str:
-    """Two builds: a job's in paths.scratch, and from its wheels the login node's in the workspace."""
+def _build_through_scratch(request: Request, display: Display, *, here: bool, detach: bool) -> str:
+    """Make two builds: a job compiles in paths.scratch, and the login node installs its wheels in the workspace."""
     profile = request.profile
     profile.require_inputs(for_slurm=False)
     site = profile.site(os.environ, strict=("paths",))
     paths = site.paths
-    if not client.JobEnvironment().id:  # what would stop the second build must not wait for the compile
+    is_in_job = bool(client.JobEnvironment().id)
+    if not is_in_job:
+        # Whatever would stop the second build must show before the long compile.
         if site.publish:
-            check_audience_access(LocalRunner(request, submits=False).for_reading().build, Audience.named(site.publish))
+            context = LocalRunner(request, submits=False).for_reading()
+            check_audience_access(context.describe_build(context.make_plan()), Audience.named(site.publish))
         Workspace(paths.workspace).create()
-    message = build(
-        replace(request, profile=profile.in_scratch(), keep_current=False), display, here=here, detach=detach
-    )
+
+    scratch_request = replace(request, profile=profile.in_scratch(), keep_current=False)
+    message = build(scratch_request, display, here=here, detach=detach)
     scratch = Workspace(Path(paths.scratch))
-    if request.until != "verify" or scratch.lock.holder() or client.JobEnvironment().id:
+    if request.until != stages.LAST or scratch.lock.holder() or is_in_job:
         return f"{message}\nafterwards, to install it into {paths.workspace}, run on a login node: {request.command}"
+
     folder = scratch.layout.builds / scratch.current
     if site.publish and scratch.manifest(scratch.current).awaits_gpu:
         raise BuildError(standing.why_not_published(folder))
     display.say(f"installing {folder} into {paths.workspace}")
     same_as = replace(from_manifest.pinned(scratch.manifest(scratch.current)), compilers={})
-    copy = replace(request, profile=from_manifest.copy_of(profile, folder), same_as=same_as, copy_of=str(folder))
-    return build(replace(copy, update=False), display, here=True)
+    copy_request = replace(
+        request, profile=from_manifest.copy_of(profile, folder), same_as=same_as, copy_of=str(folder), update=False
+    )
+    return build(copy_request, display, here=True)
 
 
-def run_job(frozen: Path, display: Display) -> str:
-    """The inside of a job that `build` submitted."""
-    if not frozen.exists():
-        raise BuildError(f"{frozen} is missing: can this node see the workspace?")
-    request = files.read_record(frozen, Request)
-    run = RunRecord(Workspace(request.profile.site(request.caller).paths.workspace).layout, frozen.parent.name, display)
-    _, separator, cluster = run.job.partition(";")  # its number may still be that of the job before this one
-    owner = Owner(run.name, request.identity, client.JobEnvironment().id + separator + cluster, is_batch=True)
+def run_submitted_job(request_file: Path, display: Display) -> str:
+    """Make the build inside a job that `build` submitted, from the request that `build` stored."""
+    if not request_file.exists():
+        raise BuildError(f"{request_file} is missing: can this node see the workspace?")
+    request = files.read_record(request_file, Request)
+    workspace = Workspace(request.profile.site(request.caller).paths.workspace)
+    run = RunRecord(workspace.layout, request_file.parent.name, display)
+    # Take only the cluster from the record, whose job number may still be that of the previous job.
+    _, separator, cluster = run.job.partition(";")
+    job = client.JobEnvironment().id + separator + cluster
+    owner = Owner(run.name, request.identity, job, is_batch=True)
     try:
         runner = runner_for(request, submits=False)
     except HpctorchError as error:
         run.end(FAILED, f"on {owner.host}: {error}", error.exit_code)
         raise
     with holding(runner.workspace, run, owner):
-        return succeed(runner.workspace, run, runner.run(run, []))
+        result = runner.run(run, [])
+        return succeed(runner.workspace, run, result)
 
 
-def _await(run: RunRecord, job: str, display: Display, *, detach: bool, seen: int) -> str:
+def _wait_for_job(run: RunRecord, job: str, display: Display, *, detach: bool, notes_shown: int) -> str:
+    """Follow a job to its end, and return its message or raise its error. With `detach`, return at once."""
     if detach:
         return f"job {job} is building; see `hpctorch status` and `hpctorch logs`"
     try:
-        submit.follow(run, job, display, seen)
+        follow_job(run, job, display, notes_shown)
     except KeyboardInterrupt:
         raise StoppedFollowing(run.job or job) from None
     if run.outcome.status != SUCCEEDED:

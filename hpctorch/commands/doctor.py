@@ -1,4 +1,4 @@
-"""`hpctorch doctor`: what a Python's torch really loads, on this node or on several."""
+"""`hpctorch doctor`: find out what a Python's torch really loads, on this node or on several."""
 
 from __future__ import annotations
 
@@ -18,78 +18,120 @@ from hpctorch.system import own_python
 from hpctorch.system.executor import Executor
 from hpctorch.workspace import standing
 
+TORCH_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
-def doctor(
+
+def examine_nodes(
     python: str, image: str | None, nodes: int | None, fabric: str | None, timeout: float
 ) -> tuple[list[Report], list[Finding]]:
-    """Each node's report, and all their findings."""
-    command = [*([*_srun(nodes, 1), "--mpi=none", "--kill-on-bad-exit=0"] if nodes else ()), *_python(python, image)]
+    """Examine torch on this node, or on `nodes` nodes. Return each node's report, and the findings of them all."""
+    command = []
+    if nodes:
+        command += [*_make_srun_command(nodes, 1), "--mpi=none", "--kill-on-bad-exit=0"]
+    command += _make_python_command(python, image)
+
+    executor = Executor(own_python.outer_environment())
     reports = examine(
-        lambda more: survey.take(
-            Executor(own_python.outer_environment()).with_env(more), command, cwd=os.getcwd(), timeout=timeout
-        ),
-        fabric,
+        lambda variables: survey.take(executor.with_env(variables), command, cwd=os.getcwd(), timeout=timeout), fabric
     )
-    for report in () if image else reports:
-        report.findings.extend(standing.of_python(report.survey, os.environ.get("HPCTORCH_BUILD", "")))
-    findings = _merged(reports)
+    if not image:
+        for report in reports:
+            report.findings.extend(standing.of_python(report.survey, os.environ.get("HPCTORCH_BUILD", "")))
+
+    findings = _merge_findings(reports)
     if nodes and len(reports) < nodes:
-        answered = f"only {', '.join(report.survey.host for report in reports)} answered"
+        hosts = ", ".join(report.survey.host for report in reports)
         fix = "check that this Python starts on the other nodes"
-        findings.append(Finding("nodes", FAULT, answered, reports[0].survey.complaints, fix))
+        findings.append(Finding("nodes", FAULT, f"only {hosts} answered", reports[0].survey.complaints, fix))
     return reports, findings
 
 
-def bandwidth(python: str, image: str | None, reports: list[Report]) -> tuple[list[Measurement], list[Finding]]:
-    """With each backend that this torch has, on the nodes of these reports."""
-    first, unwanted = (
-        reports[0].survey,
-        {*data.variables().per_task, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-    )
-    env = {name: value for name, value in os.environ.items() if name not in unwanted and not name.startswith("MASTER_")}
+def measure_bandwidth(python: str, image: str | None, reports: list[Report]) -> tuple[list[Measurement], list[Finding]]:
+    """Time all-reduce on the nodes of these reports, with each backend that this torch has."""
+    first_survey = reports[0].survey
+    env = _copy_environment_without_ranks()
 
-    def with_backend(backend: str, tasks: int) -> Measurement:
-        options = ["--whole", "--cpu-bind=none", "--kill-on-bad-exit", *([] if backend == "mpi" else ["--mpi=none"])]
-        return measure(Executor(env), [*_srun(len(reports), tasks), *options], _python(python, image), backend)
+    def measure_backend(backend: str, tasks_per_node: int) -> Measurement:
+        srun = _make_srun_command(len(reports), tasks_per_node)
+        srun += ["--whole", "--cpu-bind=none", "--kill-on-bad-exit"]
+        if backend != "mpi":
+            srun.append("--mpi=none")
+        return measure(Executor(env), srun, _make_python_command(python, image), backend)
 
-    found = [with_backend(backend, 1) for backend in ["gloo", *(["mpi"] if first.torch["has_mpi"] else [])]]
-    if gpus := min((node.gpus for each in found for node in each.nodes), default=0):
-        found.append(with_backend("nccl", gpus))
-    return found, [finding for each in found for finding in judge(each, first.machine["fabrics"], env)]
+    measurements = [measure_backend("gloo", 1)]
+    if first_survey.torch["has_mpi"]:
+        measurements.append(measure_backend("mpi", 1))
+
+    gpu_counts = []
+    for measurement in measurements:
+        gpu_counts += [node.gpus for node in measurement.nodes]
+    gpus_per_node = min(gpu_counts, default=0)
+    if gpus_per_node:
+        measurements.append(measure_backend("nccl", gpus_per_node))
+
+    findings: list[Finding] = []
+    for measurement in measurements:
+        findings += judge(measurement, first_survey.machine["fabrics"], env)
+    return measurements, findings
 
 
-def _python(python: str, image: str | None) -> list[str]:
-    return _inside(image, python) if image else [_found(python)]
+def _copy_environment_without_ranks() -> dict[str, str]:
+    """Copy this process's variables, except those that describe the task or the ranks of a surrounding job."""
+    unwanted = {*data.variables().per_task, *TORCH_RANK_VARIABLES}
+    env = {}
+    for name, value in os.environ.items():
+        if name not in unwanted and not name.startswith("MASTER_"):
+            env[name] = value
+    return env
 
 
-def _found(python: str) -> str:
-    if found := Executor().which(python) or (python == "python" and Executor().which("python3")):
-        return os.path.abspath(found)
-    raise UsageError(f"there is no {python}; name a Python with --python")
-
-
-def _inside(image: str, python: str) -> list[str]:
+def _make_python_command(python: str, image: str | None) -> list[str]:
+    """Return the words that start this Python, in the image if there is one. `python` falls back on `python3`."""
+    if not image:
+        return [_find_python(python)]
     settings = Container(image)
     runtime = container.program(settings, Executor())
     enter = container.command(settings, runtime, image, (), container.visible_gpu(), isolated=False)
-    either = ["/bin/sh", "-c", 'exec "$(command -v python || echo python3)" "$@"', "python"]
-    return [*enter, *(either if python == "python" else [python])]
+    if python == "python":
+        return [*enter, "/bin/sh", "-c", 'exec "$(command -v python || echo python3)" "$@"', "python"]
+    return [*enter, python]
 
 
-def _srun(nodes: int, tasks: int) -> list[str]:
+def _find_python(python: str) -> str:
+    path = Executor().which(python)
+    if not path and python == "python":
+        path = Executor().which("python3")
+    if not path:
+        raise UsageError(f"there is no {python}; name a Python with --python")
+    return os.path.abspath(path)
+
+
+def _make_srun_command(nodes: int, tasks_per_node: int) -> list[str]:
     if not client.JobEnvironment().allocation:
         raise UsageError("--nodes works only inside an allocation, as in: salloc --nodes=2 hpctorch doctor --nodes 2")
-    each = [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
-    return ["srun", *each, "--overlap", "--export=ALL", *(["--overcommit"] if tasks > 1 else [])]
+    command = [
+        "srun",
+        f"--nodes={nodes}",
+        f"--ntasks={nodes * tasks_per_node}",
+        f"--ntasks-per-node={tasks_per_node}",
+        "--overlap",
+        "--export=ALL",
+    ]
+    if tasks_per_node > 1:
+        command.append("--overcommit")
+    return command
 
 
-def _merged(reports: list[Report]) -> list[Finding]:
-    """Each finding once, with its nodes unless it holds on all."""
-    hosts: dict[Finding, list[str]] = {}
+def _merge_findings(reports: list[Report]) -> list[Finding]:
+    """List each finding once, and add the hosts to the name of a finding that does not hold on all of them."""
+    hosts_by_finding: dict[Finding, list[str]] = {}
     for report in reports:
         for finding in report.findings:
-            hosts.setdefault(finding, []).append(report.survey.host)
-    return [
-        each if len(on) == len(reports) else replace(each, name=f"{each.name} on {','.join(on)}")
-        for each, on in hosts.items()
-    ]
+            hosts_by_finding.setdefault(finding, []).append(report.survey.host)
+    merged = []
+    for finding, hosts in hosts_by_finding.items():
+        if len(hosts) == len(reports):
+            merged.append(finding)
+        else:
+            merged.append(replace(finding, name=f"{finding.name} on {','.join(hosts)}"))
+    return merged

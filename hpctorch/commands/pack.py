@@ -1,4 +1,4 @@
-"""Wheels that carry their libraries, and so install away from the workspace."""
+"""`hpctorch pack`: make wheels that carry their libraries, and so install away from the workspace."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -35,16 +35,16 @@ from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.runs import Display, Progress
 from hpctorch.workspace.state import Workspace, require_build
 
-ORIGINS = ".hpctorch-origins.json"
+ORIGINS_FILE = ".hpctorch-origins.json"
 
 
 @dataclass(frozen=True)
-class Choices:
-    bundle: Sequence[str] = ()  # patterns that go in although they usually stay outside
+class PackOptions:
+    bundle: Sequence[str] = ()  # patterns of libraries that go in, although they usually stay outside
     exclude: Sequence[str] = ()
     patchelf: str = ""
     force: bool = False
-    is_inside: bool = False  # this is the process in the container
+    is_inside: bool = False  # whether this is the process in the container
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,10 @@ class Packed:
     target_provides: dict[str, list[str]]
 
 
-def pack(workspace: Workspace, build_id: str, out: Path, choices: Choices, display: Display) -> Packed:
-    """Nothing reaches `out` unless every wheel has passed."""
-    if not (build_id := build_id or workspace.current):
+def pack(workspace: Workspace, build_id: str, out: Path, options: PackOptions, display: Display) -> Packed:
+    """Repack a build's wheels into the folder `out`. Nothing reaches `out` unless every wheel has passed."""
+    build_id = build_id or workspace.current
+    if not build_id:
         raise UsageError("there is no verified build yet")
     require_build(build_id, workspace.verified())
     folder = workspace.layout.builds / build_id
@@ -63,44 +64,54 @@ def pack(workspace: Workspace, build_id: str, out: Path, choices: Choices, displ
         raise UsageError(
             f"build {build_id} uses the official wheels, so pack has nothing to make; it needs a source build"
         )
-    if not (choices.patchelf or workspace.layout.tools.exists()):
+    if not options.patchelf and not workspace.layout.tools.exists():
         raise UsageError("`clean --all` has removed the tools that pack needs; run `hpctorch build` again first")
-    workspace.layout.tmp.mkdir(0o700 if workspace.state.is_guarded else 0o777, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.tmp) as scratch:
-        Lock(Path(scratch, "lock")).acquire(Owner("pack", job=client.JobEnvironment().id))  # against `clean`
-        if (folder / RUN_SCRIPT).exists() and not choices.is_inside:
+
+    mode = 0o700 if workspace.state.is_guarded else 0o777
+    workspace.layout.tmp.mkdir(mode, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="pack-", dir=workspace.layout.tmp) as scratch_name:
+        scratch = Path(scratch_name)
+        # The lock keeps `clean` from removing this folder.
+        Lock(scratch / "lock").acquire(Owner("pack", job=client.JobEnvironment().id))
+        if (folder / RUN_SCRIPT).exists() and not options.is_inside:
             display.show(Progress("packing in the container"))
-            packed = _pack_in_container(folder, Path(scratch), choices)
+            packed = _pack_in_container(folder, scratch, options)
         else:
-            packed = _Packer(folder, Path(scratch), choices, display).pack()
-        _deliver(list(map(Path, packed.wheels)), folder, out, force=choices.force)
-    return Packed([str(out / Path(wheel).name) for wheel in packed.wheels], packed.target_provides)
+            packed = _Packer(folder, scratch, options, display).pack()
+        wheels = [Path(wheel) for wheel in packed.wheels]
+        _copy_wheels(wheels, folder, out, force=options.force)
+    return Packed([str(out / wheel.name) for wheel in wheels], packed.target_provides)
 
 
-def _deliver(wheels: Sequence[Path], build: Path, out: Path, *, force: bool) -> None:
-    """Two builds of one version give wheels of one name, so the folder has a record of whose each one is."""
-    record = out / ORIGINS
-    origins = files.read_record(record, dict[str, tuple[str, str]])
-    for path in (out / wheel.name for wheel in wheels if not force):
-        if path.exists() and origins.get(path.name) != (fingerprint(build), files.digest(path)):
-            raise UsageError(f"{path} is not from build {build.name}; choose another --out, or replace it with --force")
+def _copy_wheels(wheels: Sequence[Path], build: Path, out: Path, *, force: bool) -> None:
+    """Copy the wheels into `out`, and replace another build's wheel only with `force`.
+
+    Two builds of one version give wheels of the same name, so a file in `out` records each wheel's build.
+    """
+    origins_file = out / ORIGINS_FILE
+    origins = files.read_record(origins_file, dict[str, tuple[str, str]])
+    if not force:
+        for wheel in wheels:
+            path = out / wheel.name
+            if path.exists() and origins.get(path.name) != (fingerprint(build), files.digest(path)):
+                raise UsageError(
+                    f"{path} is not from build {build.name}; choose another --out, or replace it with --force"
+                )
     for wheel in wheels:
-        with files.replacing(out / wheel.name) as fresh:
-            shutil.copyfile(wheel, fresh)
-        origins[wheel.name] = fingerprint(build), files.digest(wheel)
-        files.write_record(record, origins)
+        with files.replacing(out / wheel.name) as temporary:
+            shutil.copyfile(wheel, temporary)
+        origins[wheel.name] = (fingerprint(build), files.digest(wheel))
+        files.write_record(origins_file, origins)
 
 
-def _pack_in_container(folder: Path, scratch: Path, choices: Choices) -> Packed:
+def _pack_in_container(folder: Path, scratch: Path, options: PackOptions) -> Packed:
+    """Run `hpctorch pack` again inside the build's container, with `scratch` as its output folder."""
     layout = Layout.around(folder)
-    options = [
-        f"--workspace={layout.root}",
-        f"--build={folder.name}",
-        f"--out={scratch}",
-        f"--patchelf={choices.patchelf}",
-    ]
-    options += [*(f"--bundle={each}" for each in choices.bundle), *(f"--exclude={each}" for each in choices.exclude)]
-    command = [str(folder / RUN_SCRIPT), *inner_hpctorch(layout), "pack", "--inside", "--json", *options]
+    command = [str(folder / RUN_SCRIPT), *inner_hpctorch(layout), "pack", "--inside", "--json"]
+    command += [f"--workspace={layout.root}", f"--build={folder.name}"]
+    command += [f"--out={scratch}", f"--patchelf={options.patchelf}"]
+    command += [f"--bundle={pattern}" for pattern in options.bundle]
+    command += [f"--exclude={pattern}" for pattern in options.exclude]
     answer = Executor().capture(*command, cwd=scratch, timeout=None)
     if not answer.ok:
         raise BuildError(f"packing in the container failed:\n{last_lines(answer.err)}")
@@ -108,131 +119,194 @@ def _pack_in_container(folder: Path, scratch: Path, choices: Choices) -> Packed:
 
 
 class _Packer:
-    def __init__(self, folder: Path, scratch: Path, choices: Choices, display: Display) -> None:
-        self.folder, self.scratch, self.display = folder, scratch, display
-        self.layout, self.manifest = Layout.around(folder), Manifest.read(folder)
+    """Bundles the libraries into one build's wheels and tries the result, all in a scratch folder."""
+
+    def __init__(self, folder: Path, scratch: Path, options: PackOptions, display: Display) -> None:
+        self.folder = folder
+        self.scratch = scratch
+        self.display = display
+        self.layout = Layout.around(folder)
+        self.manifest = Manifest.read(folder)
         self.log = Log(self.layout.logs / f"pack-{folder.name}.log")
         self.log.path.unlink(missing_ok=True)
         self.executor = Executor({**shell.scrubbed(os.environ), "TMPDIR": str(scratch)}, self.log)
-        patchelf = Path(choices.patchelf or self.layout.tools_bin / "patchelf")
+        patchelf = Path(options.patchelf or self.layout.tools_bin / "patchelf")
         self.tool = WheelTool(self.executor, self.manifest.prefix, patchelf)
-        usual = data.libraries().stay_outside
-        self.outside = {
-            **{kind: [each for each in usual[kind] if not _overlaps(each, choices.bundle)] for kind in usual},
-            "what you excluded": list(choices.exclude),
-        }
+        self.excluded_by_kind = _list_excluded_libraries(options)
 
     def pack(self) -> Packed:
-        originals = [self.folder / "wheels" / name for name in self.manifest.wheels]
-        wheels: list[Path] = []
-        binaries: list[Path] = []
         try:
-            for original in originals:
-                self.display.show(Progress(f"packing {original.name.partition('-')[0]}"))
-                # A later wheel uses the libraries of an earlier one, which it must not carry again.
-                is_pure = original.name.endswith("-any.whl")
-                wheels.append(original if is_pure else self._repair(original, [path.name for path in binaries]))
-                binaries += binaries_of(
-                    wheels[-1], self.tool.unpack(wheels[-1], self.scratch / "packed" / original.name)
-                )
-            if misaligned := [path.name for path in binaries if elf.is_misaligned(path)]:
-                raise BuildError(
-                    f"no wheel was written: a LOAD segment is misaligned in {', '.join(misaligned)},"
-                    " so glibc 2.34 and older would refuse it.\n"
-                    "fix: patchelf 0.18 does that; use 0.17.2, and libraries that 0.18 has not touched"
-                )
-            provides = self._left_to_the_target(wheels, binaries)
+            wheels, binaries = self._repair_wheels()
+            _require_aligned(binaries)
+            target_provides = self._list_target_needs(wheels, binaries)
             self.display.show(Progress("trying them in a clean environment"))
-            self._prove(wheels)
+            self._test_in_new_venv(wheels)
         except CommandFailed as error:
             with self.log.path.open("rb") as log:
                 lines = [f"no wheel was written: {error}", *map(str, logs.explain(log)), f"log: {self.log.path}"]
             raise BuildError("\n".join(lines)) from None
-        return Packed(list(map(str, wheels)), provides)
+        return Packed([str(wheel) for wheel in wheels], target_provides)
 
-    def _without_our_folders(self, original: Path) -> tuple[Path, list[str]]:
-        """A copy whose RPATHs name no folder of this machine, and the folders that they named."""
+    def _repair_wheels(self) -> tuple[list[Path], list[Path]]:
+        """Bundle the libraries into each wheel. Return the wheels, and the unpacked binaries of them all."""
+        wheels: list[Path] = []
+        binaries: list[Path] = []
+        for name in self.manifest.wheels:
+            original = self.folder / "wheels" / name
+            self.display.show(Progress(f"packing {original.name.partition('-')[0]}"))
+            if original.name.endswith("-any.whl"):
+                wheel = original
+            else:
+                # A later wheel uses the libraries of an earlier wheel, and must not carry them again.
+                wheel = self._repair_wheel(original, [binary.name for binary in binaries])
+            wheels.append(wheel)
+            tree = self.tool.unpack(wheel, self.scratch / "packed" / original.name)
+            binaries += binaries_of(wheel, tree)
+        return wheels, binaries
 
-        def relative(entries: list[str]) -> list[str]:
-            return [entry for entry in entries if not os.path.isabs(entry)]
-
-        tree, named = self.tool.unpack(original, self.scratch / "original"), list[str]()
-        for binary in binaries_of(original, tree):
-            named += filter(os.path.isabs, loader.edit_rpath(self.executor, self.tool.patchelf, binary, relative))
-        self.tool.pack(tree, self.scratch / original.name)
-        return self.scratch / original.name, named
-
-    def _repair(self, original: Path, provided: Sequence[str]) -> Path:
-        wheel, named = self._without_our_folders(original)
-        tools, out = self.scratch / "bin", self.scratch / "repaired" / original.name
+    def _repair_wheel(self, original: Path, already_bundled: Sequence[str]) -> Path:
+        """Bundle a wheel's libraries with auditwheel, and return the new wheel."""
+        wheel, rpath_folders = self._strip_absolute_rpaths(original)
+        tools = self.scratch / "bin"
+        out = self.scratch / "repaired" / original.name
         files.replace_symlink(tools / "patchelf", self.tool.patchelf)
-        # In the order of the installed build: the site's folders, its own environment, then the modules'.
-        of_site = [folder for folder in named if not Path(folder).is_relative_to(self.layout.environment)]
-        enter = activated(self.folder / "activate.sh")
-        of_modules = self.executor.output(*enter, "/bin/sh", "-c", 'printf %s "${LD_LIBRARY_PATH-}"')
         variables = {
-            "AUDITWHEEL_LD_LIBRARY_PATH": ":".join(filter(None, [*of_site, f"{self.manifest.prefix}/lib", of_modules])),
+            "AUDITWHEEL_LD_LIBRARY_PATH": self._make_library_path(rpath_folders),
             "PATH": f"{tools}:{self.executor.env.get('PATH', os.defpath)}",
         }
-        excluded = [f"--exclude={pattern}" for patterns in (*self.outside.values(), provided) for pattern in patterns]
-        command = [sys.executable, "-m", "auditwheel", "repair", "--plat=auto", *excluded, f"--wheel-dir={out}"]
-        self.executor.with_env(variables).run([*command, wheel], self.scratch)
+        command = [sys.executable, "-m", "auditwheel", "repair", "--plat=auto"]
+        for patterns in self.excluded_by_kind.values():
+            command += [f"--exclude={pattern}" for pattern in patterns]
+        command += [f"--exclude={name}" for name in already_bundled]
+        self.executor.with_env(variables).run([*command, f"--wheel-dir={out}", wheel], self.scratch)
         wheel.unlink()
-        if is_tagged_too_new((repaired := next(out.glob("*.whl"))).name):
-            self.tool.retag(repaired, f"linux_{os.uname().machine}")
-        return next(out.glob("*.whl"))
 
-    def _prove(self, wheels: Sequence[Path]) -> None:
-        """In a new venv. activate.sh supplies the MPI. A bundled library has a new name, so no other can stand in."""
-        manifest, venv = self.manifest, self.scratch / "venv"
+        repaired = next(out.glob("*.whl"))
+        if is_tagged_too_new(repaired.name):
+            self.tool.retag(repaired, f"linux_{os.uname().machine}")
+        return next(out.glob("*.whl"))  # retagging renames the file
+
+    def _strip_absolute_rpaths(self, original: Path) -> tuple[Path, list[str]]:
+        """Copy a wheel without this machine's folders in its RPATHs. Return the copy, and the removed folders."""
+
+        def keep_relative(entries: list[str]) -> list[str]:
+            return [entry for entry in entries if not os.path.isabs(entry)]
+
+        tree = self.tool.unpack(original, self.scratch / "original")
+        removed: list[str] = []
+        for binary in binaries_of(original, tree):
+            old_entries = loader.edit_rpath(self.executor, self.tool.patchelf, binary, keep_relative)
+            removed += [entry for entry in old_entries if os.path.isabs(entry)]
+        copy = self.scratch / original.name
+        self.tool.pack(tree, copy)
+        return copy, removed
+
+    def _make_library_path(self, rpath_folders: Sequence[str]) -> str:
+        """Join the folders in the installed build's search order: the site's, the environment's, the modules'."""
+        folders = [folder for folder in rpath_folders if not Path(folder).is_relative_to(self.layout.environment)]
+        folders.append(f"{self.manifest.prefix}/lib")
+        enter = activated(self.folder / "activate.sh")
+        modules_path = self.executor.output(*enter, "/bin/sh", "-c", 'printf %s "${LD_LIBRARY_PATH-}"')
+        if modules_path:
+            folders.append(modules_path)
+        return ":".join(folders)
+
+    def _list_target_needs(self, wheels: Sequence[Path], binaries: Sequence[Path]) -> dict[str, list[str]]:
+        """List, by kind, what the target machine must provide. Raise if a library that should be bundled is not."""
+        needed: set[str] = set()
+        for binary in binaries:
+            needed.update(elf.needed(binary))
+        not_bundled = sorted(needed - {binary.name for binary in binaries})
+
+        needs = {}
+        allowed = list(data.libraries().on_every_system)
+        for kind, patterns in self.excluded_by_kind.items():
+            needs[kind] = [name for name in not_bundled if _overlaps_any(name, patterns)]
+            allowed += needs[kind]
+        # The trial cannot reveal a missing library, because its Python finds it in the build's environment.
+        missing = [name for name in not_bundled if not _overlaps_any(name, allowed)]
+        if missing:
+            raise BuildError(f"no wheel was written: they need {', '.join(missing)}, which auditwheel did not bundle")
+
+        needs["the system"] = _list_system_needs(wheels, binaries)
+        python_tags = {name.split("-")[2] for name in self.manifest.wheels}
+        needs["Python"] = sorted(tag for tag in python_tags if tag.startswith("cp"))
+        return {kind: names for kind, names in needs.items() if names}
+
+    def _test_in_new_venv(self, wheels: Sequence[Path]) -> None:
+        """Install the wheels into a new venv, and run the single-process checks there.
+
+        activate.sh supplies the MPI. A bundled library has a new name, so no other library can stand in for it.
+        """
+        manifest = self.manifest
+        venv = self.scratch / "venv"
+        python = str(venv / "bin/python")
         self.executor.run([f"{manifest.prefix}/bin/python", "-m", "venv", "--without-pip", venv])
-        # The NumPy that it was built with, since an old torch does not say that it needs NumPy 1.
-        numpy = [f"numpy=={name.split('-')[1]}" for name in manifest.environment if re.match(r"numpy-\d", name)]
-        options = [
-            "--no-cache-dir",
-            f"--python={venv}/bin/python",
-            "install",
-            "--no-compile",
-            *(numpy[:1] or ["numpy"]),
-        ]
-        self.executor.run(pip.command(manifest.prefix, *options, *wheels))
+        arguments = ["--no-cache-dir", f"--python={python}", "install", "--no-compile", _pin_numpy(manifest)]
+        self.executor.run(pip.command(manifest.prefix, *arguments, *wheels))
+
         expected = Expectations(manifest.packages["torch"].version, "torchvision" in manifest.packages)
         enter = activated(self.folder / "activate.sh")
-        findings = Verifier(self.executor, enter, venv, expected, self.scratch, str(venv / "bin/python")).alone()
-        if failed := faults(findings):
-            raise CommandFailed("\n".join(["they do not work in a clean environment", *map(str, failed)]))
-
-    def _left_to_the_target(self, wheels: Sequence[Path], binaries: Sequence[Path]) -> dict[str, list[str]]:
-        carried = {path.name for path in binaries}
-        needed = sorted({name for path in binaries for name in elf.needed(path)} - carried)
-        provides = {
-            kind: [name for name in needed if _overlaps(name, patterns)] for kind, patterns in self.outside.items()
-        }
-        # The trial's Python would find these in the build's environment, so the trial cannot miss them.
-        allowed = [*data.libraries().on_every_system, *(name for names in provides.values() for name in names)]
-        if stray := [name for name in needed if not _overlaps(name, allowed)]:
-            raise BuildError(f"no wheel was written: they need {', '.join(stray)}, which auditwheel did not bundle")
-        versions = {version for path in binaries for version in elf.needed_versions(path)}
-        # pip goes by the tag, which may ask for more than the symbols do.
-        versions |= {
-            f"GLIBC_2.{minor}" for wheel in wheels for minor in re.findall(r"manylinux_2_(\d+)", wheel.name)[:1]
-        }
-        provides["the system"] = list(_system_needs(versions))
-        tags = {name.split("-")[2] for name in self.manifest.wheels}
-        provides["Python"] = sorted(tag for tag in tags if tag.startswith("cp"))
-        return {kind: names for kind, names in provides.items() if names}
+        failures = faults(Verifier(self.executor, enter, venv, expected, self.scratch, python).alone())
+        if failures:
+            raise CommandFailed("\n".join(["they do not work in a clean environment", *map(str, failures)]))
 
 
 def is_tagged_too_new(wheel: str) -> bool:
-    """A module's libstdc++ may be newer than the system's. auditwheel then picks a tag that pip refuses even here."""
-    return not {tag.platform for tag in parse_wheel_filename(wheel)[3]} & set(platform_tags())
+    """Tell whether pip on this machine would refuse the platform tags in a wheel's name.
+
+    auditwheel picks such a tag when a module's libstdc++ is newer than the system's.
+    """
+    _, _, _, tags = parse_wheel_filename(wheel)
+    return {tag.platform for tag in tags}.isdisjoint(platform_tags())
 
 
-def _system_needs(versions: set[str]) -> Iterator[str]:
-    for family, library in (("GLIBC", "glibc {}"), ("GLIBCXX", "a libstdc++ with GLIBCXX_{}")):
-        if newest := elf.newest(versions, family):
-            yield library.format(".".join(map(str, newest)))
+def _list_excluded_libraries(options: PackOptions) -> dict[str, list[str]]:
+    """List, by kind, the patterns of the libraries that stay outside the wheels."""
+    excluded = {}
+    for kind, patterns in data.libraries().stay_outside.items():
+        excluded[kind] = [pattern for pattern in patterns if not _overlaps_any(pattern, options.bundle)]
+    excluded["what you excluded"] = list(options.exclude)
+    return excluded
 
 
-def _overlaps(name: str, patterns: Sequence[str]) -> bool:
+def _require_aligned(binaries: Sequence[Path]) -> None:
+    misaligned = [binary.name for binary in binaries if elf.is_misaligned(binary)]
+    if misaligned:
+        raise BuildError(
+            f"no wheel was written: a LOAD segment is misaligned in {', '.join(misaligned)},"
+            " so glibc 2.34 and older would refuse it.\n"
+            "fix: patchelf 0.18 does that; use 0.17.2, and libraries that 0.18 has not touched"
+        )
+
+
+def _list_system_needs(wheels: Sequence[Path], binaries: Sequence[Path]) -> list[str]:
+    """Name the oldest glibc and libstdc++ that the wheels work with."""
+    versions: set[str] = set()
+    for binary in binaries:
+        versions.update(elf.needed_versions(binary))
+    # pip goes by the wheel's tag, which may ask for more than the symbols do.
+    for wheel in wheels:
+        tag = re.search(r"manylinux_2_(\d+)", wheel.name)
+        if tag:
+            versions.add(f"GLIBC_2.{tag[1]}")
+
+    needs = []
+    for family, template in (("GLIBC", "glibc {}"), ("GLIBCXX", "a libstdc++ with GLIBCXX_{}")):
+        newest = elf.newest(versions, family)
+        if newest:
+            needs.append(template.format(".".join(map(str, newest))))
+    return needs
+
+
+def _pin_numpy(manifest: Manifest) -> str:
+    """Return a requirement for the build's NumPy, because an old torch does not say that it needs NumPy 1."""
+    for package in manifest.environment:
+        if re.match(r"numpy-\d", package):
+            return f"numpy=={package.split('-')[1]}"
+    return "numpy"
+
+
+def _overlaps_any(name: str, patterns: Sequence[str]) -> bool:
+    """Tell whether the name matches any of the patterns, or is itself a pattern that matches one of them."""
     return any(fnmatchcase(name, pattern) or fnmatchcase(pattern, name) for pattern in patterns)

@@ -1,26 +1,31 @@
-"""`hpctorch sbatch`: a batch script that runs `build` with these arguments."""
+"""`hpctorch sbatch`: write a batch script that runs `build` with the given arguments."""
 
 import os
 import shlex
 from collections.abc import Sequence
 
 from hpctorch.errors import UsageError
-from hpctorch.jobs.queueing import own_start
+from hpctorch.jobs.queueing import make_build_lines
 from hpctorch.secrets import hide_setting
 from hpctorch.site.profile import Profile
 from hpctorch.slurm import batch
 
 
-def script(profile: Profile, arguments: Sequence[str]) -> str:
-    """Paths among the arguments start from here, wherever the script is submitted."""
-    body = [f"cd {shlex.quote(profile.cwd)} || exit", *own_start(arguments)]
-    return batch.script(batch.options(profile.site(os.environ)), body, missing=profile.missing)
+def make_build_script(profile: Profile, arguments: Sequence[str]) -> str:
+    """Write a script for this user. Relative paths start from the current folder, wherever it is submitted."""
+    body = [f"cd {shlex.quote(profile.cwd)} || exit", *make_build_lines(arguments)]
+    options = batch.options(profile.site(os.environ))
+    return batch.script(options, body, missing=profile.missing)
 
 
 def portable_script(profile: Profile, arguments: Sequence[str], settings: Sequence[str] = ()) -> str:
-    if secret := [hidden for each in settings if (hidden := hide_setting(each)) != each]:
-        raise UsageError(
-            f"a portable script is meant to be checked in, but --set {secret[0]} holds a secret;"
-            " refer to an environment variable in single quotes, as in '$TOKEN'"
-        )
-    return batch.script(batch.options(profile.site({})), batch.portable_body(arguments), missing=profile.missing)
+    """Write a script that can be shared, without this user's paths. Refuse a setting that holds a secret."""
+    for setting in settings:
+        hidden = hide_setting(setting)
+        if hidden != setting:
+            raise UsageError(
+                f"a portable script is meant to be checked in, but --set {hidden} holds a secret;"
+                " refer to an environment variable in single quotes, as in '$TOKEN'"
+            )
+    options = batch.options(profile.site({}))
+    return batch.script(options, batch.portable_body(arguments), missing=profile.missing)

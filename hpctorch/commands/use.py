@@ -1,4 +1,4 @@
-"""`hpctorch use`: makes an earlier build the current one."""
+"""`hpctorch use`: make an earlier build the current one."""
 
 from hpctorch.errors import BuildError
 from hpctorch.publish.current import make_current
@@ -6,11 +6,13 @@ from hpctorch.workspace import standing
 from hpctorch.workspace.state import Workspace, full_id
 
 
-def use(workspace: Workspace, build_id: str) -> str:
+def use_build(workspace: Workspace, build_id: str) -> str:
+    """Make a build current unless it is damaged, and return the message for the user. The id may be a prefix."""
     build_id = full_id(build_id, workspace.verified())
-    found = standing.of_folder(workspace.layout.builds / build_id)
-    if damaged := [finding for finding in found if finding.name == standing.DAMAGED]:
-        raise BuildError("\n".join([f"build {build_id} cannot become the current one", *map(str, damaged)]))
-    return "\n".join(
-        filter(None, [f"build {build_id} is current", make_current(workspace, build_id), *map(str, found)])
-    )
+    concerns = standing.of_folder(workspace.layout.builds / build_id)
+    damage = [finding for finding in concerns if finding.name == standing.DAMAGED]
+    if damage:
+        raise BuildError("\n".join([f"build {build_id} cannot become the current one", *map(str, damage)]))
+    note = make_current(workspace, build_id)
+    lines = [f"build {build_id} is current", note, *map(str, concerns)]
+    return "\n".join(line for line in lines if line)

@@ -1,4 +1,4 @@
-"""`hpctorch verify`: a finished build's checks again, on this node."""
+"""`hpctorch verify`: run a finished build's checks again, on this node."""
 
 from __future__ import annotations
 
@@ -27,26 +27,42 @@ class Verdict:
     awaits_gpu: bool
 
 
-def verify(folder: Path) -> Verdict:
-    """For the build's owner the result is recorded. Anyone else who can read the build only sees it."""
+def verify_build(folder: Path) -> Verdict:
+    """Check a build again. The result goes into the manifest only if this user can write to the build."""
     manifest = Manifest.read(folder)
-    if damaged := [each for each in standing.concerns(folder, manifest) if each.name == standing.DAMAGED]:
-        return Verdict(damaged, None, manifest.awaits_gpu)
-    is_own = os.access(folder, os.W_OK)
-    cache = xdg_folder(os.environ, "XDG_CACHE_HOME", ".cache")
-    log = Log((Layout.around(folder).logs if is_own else cache) / f"verify-{folder.name}.log")
+    damage = [finding for finding in standing.concerns(folder, manifest) if finding.name == standing.DAMAGED]
+    if damage:
+        return Verdict(damage, None, manifest.awaits_gpu)
+
+    is_writable = os.access(folder, os.W_OK)
+    if is_writable:
+        log_folder = Layout.around(folder).logs
+        scratch = folder
+    else:
+        log_folder = xdg_folder(os.environ, "XDG_CACHE_HOME", ".cache")
+        scratch = log_folder
+    log = Log(log_folder / f"verify-{folder.name}.log")
     log.path.parent.mkdir(parents=True, exist_ok=True)
     log.path.unlink(missing_ok=True)
-    env = client.JobEnvironment().without_lost_nodes(shell.scrubbed(os.environ))
-    enter = activated(folder / "activate.sh")
-    if (folder / RUN_SCRIPT).exists():
-        enter, env = [str(folder / RUN_SCRIPT)], {**without(env, "host_only"), "PATH": env.get("PATH", os.defpath)}
-    scratch = folder if is_own else cache
-    findings = Verifier(Executor(env, log), enter, Path(manifest.prefix), manifest.expectations, scratch).all_checks()
-    failed = faults(findings)
-    updated = manifest.after_failing(failed[0]) if failed else manifest.after_passing(findings)
-    if is_own and Manifest.read(folder) == manifest:  # an editable build may have been built again meanwhile
+    findings = _run_checks(folder, manifest, log, scratch)
+
+    failures = faults(findings)
+    updated = manifest.after_failing(failures[0]) if failures else manifest.after_passing(findings)
+    # An editable build may have been built again meanwhile, and its new manifest must stay.
+    if is_writable and Manifest.read(folder) == manifest:
         updated.write(folder)
         if manifest.awaits_gpu and not updated.awaits_gpu:
             modulefiles.drop_gpu_caveat(folder)
     return Verdict([*findings, *standing.recalls(manifest)], log.path, updated.awaits_gpu)
+
+
+def _run_checks(folder: Path, manifest: Manifest, log: Log, scratch: Path) -> list[Finding]:
+    """Run all checks with the build activated, inside its container if it has one."""
+    env = client.JobEnvironment().without_lost_nodes(shell.scrubbed(os.environ))
+    if (folder / RUN_SCRIPT).exists():
+        enter = [str(folder / RUN_SCRIPT)]
+        env = {**without(env, "host_only"), "PATH": env.get("PATH", os.defpath)}
+    else:
+        enter = activated(folder / "activate.sh")
+    verifier = Verifier(Executor(env, log), enter, Path(manifest.prefix), manifest.expectations, scratch)
+    return verifier.all_checks()

@@ -1,4 +1,4 @@
-"""Puts a run's frozen request into Slurm's queue."""
+"""Put a run's stored request into Slurm's queue."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,20 +10,25 @@ from hpctorch.workspace.runs import RunRecord
 from hpctorch.workspace.state import Workspace
 
 
-def own_start(build_arguments: Sequence[str]) -> list[str]:
-    """Script lines that start this hpctorch again."""
+def make_build_lines(build_arguments: Sequence[str]) -> list[str]:
+    """Return the lines of a batch script that run `build` with this installation of hpctorch."""
     return batch.pinned_body(own_python.command("hpctorch"), build_arguments)
 
 
-def queue(workspace: Workspace, run: RunRecord, owner: Owner, options: Mapping[str, str], cwd: str) -> str:
-    """Returns the job, which from then on holds the workspace."""
-    files.write_text(run.script, batch.script(options, own_start(["--job", str(run.frozen)])), files.PRIVATE)
+def queue_job(workspace: Workspace, run: RunRecord, owner: Owner, options: Mapping[str, str], cwd: str) -> str:
+    """Submit a job for the run, hand the workspace's lock to that job, and return the job's id.
+
+    If Slurm refuses --requeue, submit again without that option.
+    """
+    body = make_build_lines(["--job", str(run.frozen)])
+    files.write_text(run.script, batch.script(options, body), files.PRIVATE)
     try:
         job = client.submit(run.script, batch.arguments(options), cwd)
     except client.Refused as refusal:
-        if (fewer := batch.after_refusal(options, str(refusal))) == options:
+        fewer_options = batch.after_refusal(options, str(refusal))
+        if fewer_options == options:
             raise
-        return queue(workspace, run, owner, fewer, cwd)
+        return queue_job(workspace, run, owner, fewer_options, cwd)
     run.record_job(job)
     workspace.lock.hand_over(replace(owner, job=job, is_batch=True))
     return job

@@ -7,7 +7,7 @@ import signal
 from types import FrameType
 
 from hpctorch.errors import BuildError
-from hpctorch.jobs.queueing import queue
+from hpctorch.jobs.queueing import queue_job
 from hpctorch.slurm import batch, client
 from hpctorch.system import files
 from hpctorch.workspace.lock import Owner
@@ -18,42 +18,73 @@ MAX_REQUEUES = 10
 
 
 class Requeuer:
-    """When it does not requeue, the job works on: it may yet finish, and nothing is lost if it does not."""
+    """Requeues the job when SIGUSR1 warns of its time limit. Creating a Requeuer installs the signal handler.
+
+    A job that is not requeued works on, because it may yet finish, and nothing is lost if it does not.
+    """
 
     def __init__(self, workspace: Workspace, run: RunRecord, owner: Owner) -> None:
-        self.workspace, self.run, self.owner, self.job = workspace, run, owner, client.JobEnvironment().id
-        self.finished_before = self._finished()
+        self.workspace = workspace
+        self.run = run
+        self.owner = owner
+        self.job = client.JobEnvironment().id
+        self.finished_at_start = self._list_finished_steps()
         signal.signal(signal.SIGUSR1, self._on_warning)
 
-    def _finished(self) -> dict[str, float]:
-        return {name: step.finished for name, step in self.workspace.state.steps.items() if name != "check"}
-
     def _on_warning(self, number: int, frame: FrameType | None) -> None:
-        run, outcome = self.run, self.run.outcome
-        progress = outcome.progress
-        # The prefill's files are counted apart from Ninja's, so the two remainders cannot be compared.
-        files_left = progress.total - progress.done if progress and progress.done and not run.has_compiled else None
-        # Ninja repeats a few rules on every run, so only a shorter remainder counts.
-        is_closer = files_left is not None and (outcome.files_left is None or files_left < outcome.files_left)
-        if not (is_closer or run.has_compiled) and self._finished().items() <= self.finished_before.items():
+        """Requeue the job, if it has made progress and has requeues left."""
+        run = self.run
+        outcome = run.outcome
+        files_left = self._count_files_left()
+        if not self._has_made_progress(files_left):
             run.say("the job is near its time limit and has made no progress, so it is not requeued; raise slurm.time")
-        elif outcome.requeues >= MAX_REQUEUES:
+            return
+        if outcome.requeues >= MAX_REQUEUES:
             run.say(f"the job has used all of its {MAX_REQUEUES} requeues; if it times out, run the same command again")
-        else:
-            outcome.requeues, outcome.files_left, outcome.status = outcome.requeues + 1, files_left, REQUEUED
-            run.say(f"the job is near its time limit: requeueing ({outcome.requeues} of at most {MAX_REQUEUES})")
-            try:
-                self._requeue()
-            except (BuildError, OSError) as refusal:
-                outcome.status = RUNNING
-                run.say(f"Slurm refused ({refusal}); if the job times out, run the same command again")
+            return
+
+        outcome.requeues += 1
+        outcome.files_left = files_left
+        outcome.status = REQUEUED
+        run.say(f"the job is near its time limit: requeueing ({outcome.requeues} of at most {MAX_REQUEUES})")
+        try:
+            self._requeue()
+        except (BuildError, OSError) as refusal:
+            outcome.status = RUNNING
+            run.say(f"Slurm refused ({refusal}); if the job times out, run the same command again")
+
+    def _list_finished_steps(self) -> set[tuple[str, float]]:
+        """Return the name and the finishing time of every finished step but `check`."""
+        steps = self.workspace.state.steps
+        return {(name, step.finished) for name, step in steps.items() if name != "check"}
+
+    def _count_files_left(self) -> int | None:
+        """Return how many files Ninja has left, or None if no count can be compared with the previous job's."""
+        progress = self.run.outcome.progress
+        # The prefill's files are counted apart from Ninja's, so the two remainders cannot be compared.
+        if not progress or not progress.done or self.run.has_compiled:
+            return None
+        return progress.total - progress.done
+
+    def _has_made_progress(self, files_left: int | None) -> bool:
+        """Tell whether this job has compiled files or finished a step that the previous job had not."""
+        if self.run.has_compiled:
+            return True
+        # Ninja repeats a few rules on every run, so only a shorter remainder counts.
+        previously_left = self.run.outcome.files_left
+        if files_left is not None and (previously_left is None or files_left < previously_left):
+            return True
+        return bool(self._list_finished_steps() - self.finished_at_start)
 
     def _requeue(self) -> None:
-        if (answer := client.requeue(self.job)).ok:
+        """Ask Slurm to requeue the job. If Slurm will not, submit a new job to continue, and stop this job."""
+        answer = client.requeue(self.job)
+        if answer.ok:
             return
-        options = batch.options_in(files.text_of(self.run.script))  # empty if the user has submitted the job
+        # There are no options here if the user submitted the job.
+        options = batch.options_in(files.text_of(self.run.script))
         if not options or "no-requeue" in options:
             raise BuildError(answer.text.strip())
-        successor = queue(self.workspace, self.run, self.owner, batch.continuing(options, self.job), os.getcwd())
+        successor = queue_job(self.workspace, self.run, self.owner, batch.continuing(options, self.job), os.getcwd())
         self.run.say(f"Slurm did not requeue the job, so job {successor} was submitted to continue")
-        raise KeyboardInterrupt  # as Slurm's own signal would
+        raise KeyboardInterrupt  # stop as Slurm's signal would have stopped a requeued job
