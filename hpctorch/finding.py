@@ -21,6 +21,10 @@ class Finding:
     # Set when a check of `verify` could not run, because the node has no GPU that suits the build.
     awaits_gpu: bool = False
 
+    def to_dict(self) -> dict[str, str]:
+        """Return the fields that `--json` shows."""
+        return {name: getattr(self, name) for name in ("name", "level", "summary", "evidence", "fix")}
+
     def __str__(self) -> str:
         indent = " " * 12
         lines = [f"{self.level:<12}{self.name}: {self.summary}"]

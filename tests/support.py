@@ -49,7 +49,10 @@ LOOPBACK_MPI = {
 
 # Its children have hpctorch imported already, which spares each command a third of a second.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["hpctorch.cli", "pytest", "elftools.elf.elffile", "filelock"])
+COMMANDS = ("build", "check", "doctor", "explain", "pack", "sbatch", "site", "status", "use", "workspace")
+FORKS.set_forkserver_preload(
+    [*(f"hpctorch.cli.{name}" for name in COMMANDS), "pytest", "elftools.elf.elffile", "filelock"]
+)
 
 
 def run(*argv, code=0, **options):
@@ -127,7 +130,7 @@ def micromamba():
     program = CACHE / "micromamba/bin/micromamba"
     with alone("micromamba"):
         if not program.exists():
-            conda.install_micromamba(CACHE / "micromamba", ["conda-forge"], CACHE / "rattler", os.environ)
+            conda.install_micromamba(CACHE / "micromamba", ["conda-forge"], CACHE / "downloads", os.environ)
     return program
 
 

@@ -1,13 +1,9 @@
 """Writes the files that come from the profiles, the schema and the data. Usage: generate.py sbatch|docs"""
 
 import io
-import json
 import sys
 from pathlib import Path
 
-import msgspec
-
-from hpctorch import data
 from hpctorch.commands.sbatch import portable_script
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.logs.patterns import sections
@@ -77,7 +73,7 @@ def reference():
     lines = [
         "# Profile reference",
         "",
-        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](writing-profiles.md) has the rules.",
+        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](../writing-profiles.md) has the rules.",
         "",
         *key_table((name, SCHEMA["properties"][name]) for name, keys in sections.items() if not keys),
     ]
@@ -87,11 +83,11 @@ def reference():
     return "\n".join(lines) + "\n"
 
 
-def troubleshooting():
+def list_failures():
     lines = [
-        "# Troubleshooting",
+        "# Failures that hpctorch knows",
         "",
-        "Made by `make docs` from `hpctorch/data`, which has the rules of [`explain`](diagnosis.md#explain).",
+        "Made by `make docs` from `hpctorch/data`, which has the rules of [`explain`](../diagnosis.md#explain).",
         "Keys such as `cuda.arch` are those of a [profile](profile.md). Causes and fixes are model-labelled.",
     ]
     for section, rows in sections():
@@ -105,10 +101,7 @@ def troubleshooting():
 
 
 def docs():
-    schemas = {
-        f"docs/schemas/{name}.json": json.dumps(msgspec.json.schema(kind)) + "\n" for name, kind in data.SCHEMAS.items()
-    }
-    return {"docs/profile.md": reference(), "docs/troubleshooting.md": troubleshooting(), **schemas}
+    return {"docs/reference/profile.md": reference(), "docs/reference/failures.md": list_failures()}
 
 
 if __name__ == "__main__":

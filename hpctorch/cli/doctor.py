@@ -111,7 +111,7 @@ def _serialize_comparison(
     content: dict[str, Any] = {
         "nodes": [_serialize_report(report) for report in reports],
         "differences": differences(reports),
-        "findings": [asdict(finding) for finding in findings],
+        "findings": [finding.to_dict() for finding in findings],
     }
     if measurements:
         content["bandwidth"] = {}
@@ -127,7 +127,7 @@ def _serialize_report(report: Report) -> dict[str, Any]:
         "torch": report.survey.torch,
         "libraries": [asdict(library) for library in report.survey.libraries],
         "machine": report.survey.machine,
-        "findings": [asdict(finding) for finding in report.findings],
+        "findings": [finding.to_dict() for finding in report.findings],
         "set": report.advice.set,
         "unset": report.advice.unset,
     }

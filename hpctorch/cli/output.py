@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 
 from hpctorch.finding import Finding
 from hpctorch.secrets import redact
@@ -17,7 +16,7 @@ def print_json(content: object) -> None:
 def print_findings(findings: list[Finding], closing: str, *, as_json: bool) -> None:
     """Print the findings and then the closing line. JSON has no closing line."""
     if as_json:
-        print_json([asdict(finding) for finding in findings])
+        print_json([finding.to_dict() for finding in findings])
         return
     lines = [str(finding) for finding in findings]
     lines.append(closing)

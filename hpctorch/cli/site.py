@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from dataclasses import asdict
 from typing import Any
 
 import yaml
@@ -64,7 +63,7 @@ def handle_validate(arguments: argparse.Namespace) -> int:
     if arguments.json:
         content: dict[str, Any] = {"path": profile.path, "valid": is_valid, "missing_inputs": missing_inputs}
         if arguments.load:
-            content["findings"] = [asdict(finding) for finding in findings]
+            content["findings"] = [finding.to_dict() for finding in findings]
         print_json(content)
     else:
         if not is_valid:

@@ -58,7 +58,7 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     if job.is_batch and not job.is_restarted:
         run.outcome = Outcome()  # Slurm reuses job ids, so the record may be an earlier job's
     with holding(runner.workspace, run, owner):
-        result = runner.run(run, [])
+        result = runner.run(run)
         if not result.needs_job:
             return succeed(runner.workspace, run, result)
         notes_shown = len(run.outcome.notes)
@@ -90,7 +90,7 @@ def _build_through_scratch(request: Request, display: Display, *, here: bool, de
     if not is_in_job:
         # Whatever would stop the second build must show before the long compile.
         if site.publish:
-            context = LocalRunner(request, submits=False).for_reading()
+            context = LocalRunner(request, submits=False).make_idle_pipeline().context
             check_audience_access(context.describe_build(context.make_plan()), Audience.named(site.publish))
         Workspace(paths.workspace).create()
 
@@ -128,7 +128,7 @@ def run_submitted_job(request_file: Path, display: Display) -> str:
         run.end(FAILED, f"on {owner.host}: {error}", error.exit_code)
         raise
     with holding(runner.workspace, run, owner):
-        result = runner.run(run, [])
+        result = runner.run(run)
         return succeed(runner.workspace, run, result)
 
 

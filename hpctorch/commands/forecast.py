@@ -20,50 +20,60 @@ from hpctorch.workspace.wheel_folder import has_wheel
 
 
 def forecast(request: Request, *, submits: bool) -> Iterator[str]:
+    """Name the stores, and say for each package whether it would be compiled or reused."""
     site = request.profile.site(os.environ)
     stores = reuse.stores_of(site, os.environ)
     yield " and ".join(str(store.root) for store in stores) or "none"
     has_candidates = os.access(site.paths.workspace, os.R_OK) or any(store.entries() for store in stores)
-    context, is_exact = None, False
+    context = None
+    is_exact = False
     if has_candidates and not (site.container or site.mpi.tarball):
-        with contextlib.suppress(HpctorchError):  # away from the site's cluster, --dry-run must still work
-            context = LocalRunner(request, submits=submits).for_reading()
-            is_exact = has_downloaded(context)
-    for name in (package.name for package in site.packages):
+        # Away from the site's cluster, --dry-run must still work.
+        with contextlib.suppress(HpctorchError):
+            pipeline = LocalRunner(request, submits=submits).make_idle_pipeline()
+            context = pipeline.context
+            is_exact = has_downloaded(pipeline)
+    for package in site.packages:
         if context and is_exact:
-            yield _exactly(context, stores, name)
+            yield _forecast_exactly(context, stores, package.name)
         elif stores:
-            yield _before_downloads(request, context, stores, name)
+            yield _forecast_before_downloads(request, context, stores, package.name)
     if context and submits:
         yield "A compute node with another CPU, compiler or MPI than this host may decide differently."
 
 
-def _exactly(context: Context, stores: list[Store], name: str) -> str:
-    package = context.plan.packages[name]
+def _forecast_exactly(context: Context, stores: list[Store], name: str) -> str:
+    package = context.make_plan().packages[name]
     if has_wheel(package) or reuse.earlier_wheel(context.workspace, package):
         return f"{name} would be reused from this workspace"
-    return _verdict(name, reuse.nearest(stores, name, package.inputs), "")
+    return _describe_nearest(name, reuse.nearest(stores, name, package.inputs), "")
 
 
-def _before_downloads(request: Request, context: Context | None, stores: list[Store], name: str) -> str:
-    def known_so_far(asked: KeyInputs, inputs: KeyInputs) -> KeyInputs:
-        return {**asked, **(identity.without(inputs, identity.AFTER_DOWNLOADS) if context else {})}
+def _forecast_before_downloads(request: Request, context: Context | None, stores: list[Store], name: str) -> str:
+    """Compare the stored wheels with what the profile asks for and, on the site's cluster, with the toolchain."""
+
+    def select_known(asked: KeyInputs, inputs: KeyInputs) -> KeyInputs:
+        if context is None:
+            return asked
+        return {**asked, **identity.without(inputs, identity.AFTER_DOWNLOADS)}
 
     if not any(store.entries(name) for store in stores):
-        return _verdict(name, None, "")
+        return _describe_nearest(name, None, "")
     inputs: KeyInputs = {}
     doubt = "the host finds another commit, compiler, MPI or library"
     if context:
-        inputs = make_plan(context.host.site, replace(context.facts(), checkouts={})).packages[name].inputs
+        facts = replace(context.read_facts(), checkouts={})
+        inputs = make_plan(context.host.site, facts).packages[name].inputs
         doubt = "the downloads bring another commit or library"
-    wanted = known_so_far(reuse.asked(request.profile, name, os.environ), inputs)
-    nearest = reuse.nearest(stores, name, wanted, lambda stored: known_so_far(stored.asked, stored.parts))
-    return _verdict(name, nearest, f", unless {doubt}")
+    wanted = select_known(reuse.asked(request.profile, name, os.environ), inputs)
+    nearest = reuse.nearest(stores, name, wanted, lambda stored: select_known(stored.asked, stored.parts))
+    return _describe_nearest(name, nearest, f", unless {doubt}")
 
 
-def _verdict(name: str, nearest: tuple[Entry, list[str]] | None, doubt: str) -> str:
+def _describe_nearest(name: str, nearest: tuple[Entry, list[str]] | None, doubt: str) -> str:
     if not nearest:
         return f"{name} would be compiled: none is stored"
-    if nearest[1]:
-        return f"{name} would be compiled: the nearest stored wheel differs in {'; '.join(nearest[1])}"
-    return f"{name} would be reused from {nearest[0].folder}{doubt}"
+    entry, differences = nearest
+    if differences:
+        return f"{name} would be compiled: the nearest stored wheel differs in {'; '.join(differences)}"
+    return f"{name} would be reused from {entry.folder}{doubt}"

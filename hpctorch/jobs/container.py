@@ -18,7 +18,7 @@ import hpctorch
 from hpctorch.cluster import container, shell
 from hpctorch.envs import conda
 from hpctorch.errors import BuildError, CommandFailed, HpctorchError, reported
-from hpctorch.finding import Finding
+from hpctorch.finding import faults
 from hpctorch.jobs.local import LocalRunner
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
@@ -26,6 +26,7 @@ from hpctorch.plan.layout import Layout
 from hpctorch.plan.variables import matching, without
 from hpctorch.site.expand import escape, expand
 from hpctorch.site.profile import strict_sections
+from hpctorch.steps.check import ChecksFailed
 from hpctorch.system import files
 from hpctorch.system.executor import Executor, Log
 from hpctorch.text import last_lines
@@ -55,14 +56,17 @@ class Order:
 
 @dataclass(frozen=True)
 class Ending:
+    """From the inner process to the outer one, when it ends."""
+
     result: Result
     exit_code: int
-    findings: list[Finding]
 
 
 class ContainerRunner:
     def __init__(self, request: Request, *, submits: bool) -> None:
-        self.request, self.submits, self.caller = request, submits, request.caller
+        self.request = request
+        self.submits = submits
+        self.caller = request.caller
         self.site = request.profile.site(self.caller, strict=strict_sections(submits))
         # The modules are the host's, and may be what provides the runtime. `setup` runs inside.
         self.env = shell.enter(replace(self.site, setup=()), self.caller).env
@@ -72,15 +76,19 @@ class ContainerRunner:
     def nothing_to_do(self) -> str:
         return ""  # only the inner process can tell
 
-    def run(self, run: RunRecord, findings: list[Finding]) -> Result:
+    def run(self, run: RunRecord) -> Result:
         start, entry = self._prepare(run)
         tree = {section: content for section, content in self.request.profile.tree.items() if section != "modules"}
         inner = replace(self.request, profile=replace(self.request.profile, tree=tree), entry=entry)
-        order, relay, endings = run.folder / "inside.json", Log(run.folder / "container.log"), list[Ending]()
-        files.write_record(order, Order(inner, self.submits, run.name, self._variables()), files.PRIVATE)
+        order = run.folder / "inside.json"
+        relay = Log(run.folder / "container.log")
+        endings: list[Ending] = []
+        files.write_record(order, Order(inner, self.submits, run.name, self._select_variables()), files.PRIVATE)
 
         def on_line(line: str) -> None:
-            kind, content = json.loads(line.removeprefix(MARK)) if line.startswith(MARK) else ("", "")
+            if not line.startswith(MARK):
+                return
+            kind, content = json.loads(line.removeprefix(MARK))
             if kind == "show":
                 run.show(*content)
             elif kind == "say":
@@ -96,14 +104,17 @@ class ContainerRunner:
             raise BuildError(f"the container failed: {error}\n{last_lines(files.text_of(relay.path), 8)}") from None
         finally:
             order.unlink()  # it holds the caller's environment
-        findings += endings[0].findings
+        result = endings[0].result
+        if faults(result.findings):
+            raise ChecksFailed(result.message, result.findings)
         if endings[0].exit_code:
-            raise reported(endings[0].result.message, endings[0].exit_code)
-        return endings[0].result
+            raise reported(result.message, endings[0].exit_code)
+        return result
 
     def _prepare(self, run: RunRecord) -> tuple[list[str], list[str]]:
-        """The commands that enter the container: for this build, and for the jobs that will use it."""
-        settings, executor = self.site.container, Executor(self.env, run.log)
+        """Prepare the image, and return the commands that enter it: one for this build, and one for later jobs."""
+        settings = self.site.container
+        executor = Executor(self.env, run.log)
         assert settings
         runtime = container.program(settings, executor)
         try:
@@ -116,12 +127,17 @@ class ContainerRunner:
         usable_gpu = gpu if gpu == container.visible_gpu() else ""
         # Apptainer only warns about a missing GPU. The others refuse to start.
         always_gpu = gpu if settings.runtime in container.APPTAINER_LIKE else usable_gpu
-        kept = [str(self.layout.root), *(self._existing([self.site.conda.env]) if self.site.conda.in_place else [])]
-        start = container.command(settings, runtime, image, self._binds(), usable_gpu, isolated=True)
+        kept = [
+            str(self.layout.root),
+            *(self._select_existing([self.site.conda.env]) if self.site.conda.in_place else []),
+        ]
+        start = container.command(settings, runtime, image, self._list_binds(), usable_gpu, isolated=True)
         return start, container.command(settings, runtime, image, kept, always_gpu, isolated=False)
 
-    def _variables(self) -> dict[str, str]:
-        named, env = self.request.profile.variables(without=("setup",)), shell.scrubbed(self.caller)
+    def _select_variables(self) -> dict[str, str]:
+        """Select the caller's variables that the inner process gets."""
+        named = self.request.profile.variables(without=("setup",))
+        env = shell.scrubbed(self.caller)
         return {
             **without(env, "host_only"),
             **{name: value for name, value in self.caller.items() if name in named and name.startswith("SLURM_")},
@@ -129,34 +145,38 @@ class ContainerRunner:
             "MAMBA_EXE": str(self.layout.inner_python / "bin/micromamba"),
         }
 
-    def _binds(self) -> list[str]:
-        """The host's files that the profile names."""
+    def _list_binds(self) -> list[str]:
+        """List the host's files that the profile names."""
         site = self.site
         site.paths.cache.mkdir(parents=True, exist_ok=True)
         sources = [package.source.removeprefix("file://") for package in site.packages]
         patches = [patch for package in site.packages for patch in package.patches]
-        named = self._existing([*sources, *patches, site.mpi.tarball, site.conda.env, str(site.torch.prebuilt)])
+        named = self._select_existing([*sources, *patches, site.mpi.tarball, site.conda.env, str(site.torch.prebuilt)])
         stores = stores_of(site, self.caller)
         with contextlib.suppress(OSError):
             for store in stores[-1:]:
                 store.create()
-        named += self._existing([escape(str(store.root)) for store in stores])
+        named += self._select_existing([escape(str(store.root)) for store in stores])
         return [str(site.paths.workspace), str(site.paths.cache), *named]
 
-    def _existing(self, templates: list[str]) -> list[str]:
+    def _select_existing(self, templates: list[str]) -> list[str]:
         paths = [expand(template, self.caller, strict=False) for template in templates]
         return [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
 
     def _install_hpctorch(self, executor: Executor, run: RunRecord) -> None:
-        prefix, settings, cache = self.layout.inner_python, self.site.conda, self.site.paths.cache
+        """Install this very hpctorch into the workspace, with a Python that runs in any image."""
+        prefix = self.layout.inner_python
+        settings = self.site.conda
+        cache = self.site.paths.cache
         site_packages = prefix / f"lib/python{INNER_PYTHON}/site-packages"
         required = [line for line in metadata.requires("hpctorch") or () if "extra ==" not in line]
-        stamp, wanted = prefix / "hpctorch-requirements", fingerprint(INNER_PYTHON, required)
+        stamp = prefix / "hpctorch-requirements"
+        wanted = fingerprint(INNER_PYTHON, required)
         if files.text_of(stamp) != wanted:
             run.show("preparing the container")
             own = self.layout.tools / "micromamba"
             program = conda.find_program(settings, executor, own)
-            program = program or conda.install_micromamba(own, settings.channels, cache / "rattler", os.environ)
+            program = program or conda.install_micromamba(own, settings.channels, cache / "downloads", os.environ)
             manager = conda.Conda(program, executor, settings.channels, cache / "conda")
             manager.create(prefix, [f"python={INNER_PYTHON}", "pip", "micromamba"])
             # Wheels for the oldest glibc, as the image's may be older than the host's.
@@ -187,12 +207,14 @@ def run_inside(path: Path, emit: Callable[[str], None]) -> None:
     def send(kind: str, content: object) -> None:
         emit(MARK + json.dumps([kind, content]))
 
-    order, findings = files.read_record(path, Order), list[Finding]()
+    order = files.read_record(path, Order)
     # The image's own settings win, as they would for anyone who enters it. The home is the caller's.
     os.environ.update({**order.variables, **os.environ, "HOME": order.variables.get("HOME", "/")})
     try:
         runner = LocalRunner(order.request, submits=order.submits)
-        ending = Ending(runner.run(_Relay(runner.host.layout, order.run, send), findings), 0, findings)
+        ending = Ending(runner.run(_Relay(runner.host.layout, order.run, send)), 0)
+    except ChecksFailed as error:
+        ending = Ending(Result(str(error), findings=list(error.findings)), error.exit_code)
     except (HpctorchError, OSError) as error:
-        ending = Ending(Result(str(error)), getattr(error, "exit_code", 1), findings)
+        ending = Ending(Result(str(error)), getattr(error, "exit_code", 1))
     send("end", asdict(ending))

@@ -1,17 +1,20 @@
-"""Runs the steps in this process."""
+"""Runs a build in this process: the downloads, the plan, the check, and then the rest unless a job must do it."""
 
 import contextlib
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpctorch.cluster.description import describe_host
 from hpctorch.diagnose import logs
 from hpctorch.errors import BuildError, Diagnosed
-from hpctorch.finding import Finding, faults
+from hpctorch.finding import faults
 from hpctorch.jobs import loop
+from hpctorch.jobs.pipeline import Pipeline
 from hpctorch.plan.identity import fingerprint
+from hpctorch.plan.planner import Plan
+from hpctorch.plan.stages import LAST, ON_LOGIN_NODE
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.publish.current import is_published
 from hpctorch.site.profile import strict_sections
@@ -24,51 +27,57 @@ from hpctorch.workspace.request import Request
 from hpctorch.workspace.runs import Result, RunRecord
 from hpctorch.workspace.state import Workspace
 
-UP_TO_DATE = "nothing to do: build {} is up to date"
-
 
 class LocalRunner:
     def __init__(self, request: Request, *, submits: bool) -> None:
         site = request.profile.site(request.caller, strict=strict_sections(submits))
-        self.request, self.workspace = request, Workspace(site.paths.workspace)
+        self.request = request
+        self.workspace = Workspace(site.paths.workspace)
         self.workspace.refuse_if_moved()
         try:
             with self.workspace.with_its_umask():
                 if site.mpi.tarball:
-                    self.workspace.create()  # it is unpacked there
+                    # The tarball is unpacked there.
+                    self.workspace.create()
                 self.host = describe_host(request.profile, request.caller, submits=submits)
         except BuildError as error:
             known = logs.known_cause(str(error))
-            raise Diagnosed(f"{error}\n{known.summary}\nfix: {known.fix}") if known else error from None
+            if known:
+                raise Diagnosed(f"{error}\n{known.summary}\nfix: {known.fix}") from None
+            raise
         self.site = self.host.site
 
-    def for_reading(self) -> Context:
-        """For asking the steps whether they are needed."""
-        return Context(self.request, self.host, self.workspace, RunRecord(self.host.layout), self.host.layout.tmp)
+    def make_idle_pipeline(self) -> Pipeline:
+        """Make a pipeline whose steps are only asked whether they are needed."""
+        layout = self.host.layout
+        return Pipeline(self.request, self.host, self.workspace, RunRecord(layout), layout.tmp)
 
     def nothing_to_do(self) -> str:
-        context, current = self.for_reading(), self.workspace.current
-        finished = finished_build(context) if self.workspace.verified() and has_downloaded(context) else ""
-        if not finished or (finished != current and not self.request.keep_current):
+        pipeline = self.make_idle_pipeline()
+        if not self.workspace.verified() or not has_downloaded(pipeline):
             return ""
-        return _message(context, UP_TO_DATE, finished) if is_published(self.workspace, finished, self.site) else ""
+        build_id = _find_finished_build(pipeline, pipeline.context.make_plan())
+        if not build_id or (build_id != self.workspace.current and not self.request.keep_current):
+            return ""
+        if not is_published(self.workspace, build_id, self.site):
+            return ""
+        return _describe_up_to_date(pipeline.context, build_id)
 
-    def run(self, run: RunRecord, findings: list[Finding]) -> Result:
+    def run(self, run: RunRecord) -> Result:
         self.workspace.state.site = self.site.name
         self.workspace.state.root = str(self.workspace.layout.root)
         with self.workspace.with_its_umask(), self._temporary_folder() as tmp:
-            context = Context(self.request, self.host, self.workspace, run, tmp)
-            context.findings, run.log.reword = (
-                findings,
-                context.trees[context.host.site.packages[0].name].in_users_words,
-            )
-            return run_on_this_host(context)
+            pipeline = Pipeline(self.request, self.host, self.workspace, run, tmp)
+            run.log.reword = pipeline.context.trees[self.site.packages[0].name].in_users_words
+            return _run_pipeline(pipeline)
 
     @contextlib.contextmanager
     def _temporary_folder(self) -> Iterator[Path]:
-        parent = (None if self.host.submits else self.host.tmp_parent()) or self.host.layout.tmp
-        for folder in (parent, self.host.layout.tmp):
-            folder.mkdir(parents=True, exist_ok=True)
+        parent = self.host.layout.tmp
+        parent.mkdir(parents=True, exist_ok=True)
+        if not self.host.submits:
+            parent = self.host.tmp_parent() or parent
+            parent.mkdir(parents=True, exist_ok=True)
         tmp = Path(tempfile.mkdtemp(prefix="hpctorch-", dir=parent))
         try:
             yield tmp
@@ -77,90 +86,128 @@ class LocalRunner:
                 files.remove(tmp)
 
 
-def run_on_this_host(context: Context) -> Result:
-    steps, until = loop.steps_of(context), context.request.until
-    loop.run_steps(step for step in steps if step.downloads)
-    if finished := finished_build(context):
-        _remember(context, finished)
-        return Result(_return_to(context, finished))
-    loop.run_steps(step for step in steps if step.stage == "check")
-    rest = [step for step in steps if step.stage not in loop.ON_LOGIN_NODE]
-    if context.host.submits and (needed := loop.still_to_do(rest)):
-        site, options = context.host.site, batch.options(context.host.site)
-        titles = ", ".join(package.title for package in context.plan.packages.values())
-        asked = (
-            " ".join(batch.arguments({key: options[key] for key in site.slurm or () if key in options}))
-            or "Slurm's defaults"
-        )
-        context.run.say(f"to build {titles}, the job will run: {', '.join(needed)}\nrequesting: {asked}")
-        return Result(needs_job=True)
-    loop.run_steps(rest)
-    if until != "verify":
+def has_downloaded(pipeline: Pipeline) -> bool:
+    return not any(step.is_needed() for step in pipeline.list_downloads())
+
+
+def _run_pipeline(pipeline: Pipeline) -> Result:
+    context = pipeline.context
+    until = context.request.until
+    loop.run_steps(pipeline.list_downloads())
+    if until in ("fetch", "environment"):
         return Result(f"done up to {until}")
-    _remember(context, context.plan.id)
-    sentence = "build {} is verified" + ("" if context.request.keep_current else " and current")
-    return Result(_message(context, sentence, context.plan.id))
+
+    plan = context.make_plan()
+    finished = _find_finished_build(pipeline, plan)
+    if finished:
+        _remember_build(context, plan, finished)
+        return Result(_return_to_build(context, plan, finished))
+
+    check = pipeline.make_check(plan)
+    loop.run_steps([check])
+    if until == "check":
+        return Result(f"done up to {until}", findings=check.findings)
+
+    steps = pipeline.list_build_steps(plan)
+    needed = loop.list_needed(steps) if context.host.submits else []
+    if needed:
+        _announce_job(context, plan, needed)
+        return Result(needs_job=True)
+    loop.run_steps(steps)
+    if until != LAST:
+        return Result(f"done up to {until}")
+
+    _remember_build(context, plan, plan.id)
+    sentence = f"build {plan.id} is verified"
+    if not context.request.keep_current:
+        sentence += " and current"
+    return Result(_add_usage(context, sentence, plan.id))
 
 
-def has_downloaded(context: Context) -> bool:
-    return not any(step.is_needed() for step in loop.steps_of(context) if step.downloads)
+def _announce_job(context: Context, plan: Plan, needed: Sequence[str]) -> None:
+    site = context.host.site
+    options = batch.options(site)
+    stated = {key: options[key] for key in site.slurm or () if key in options}
+    request = " ".join(batch.arguments(stated)) or "Slurm's defaults"
+    titles = ", ".join(package.title for package in plan.packages.values())
+    context.run.say(f"to build {titles}, the job will run: {', '.join(needed)}\nrequesting: {request}")
 
 
-def finished_build(context: Context) -> str:
-    """The id of a sound build that answers the request, given that its sources and environment are up to date."""
-    if context.request.until in loop.ON_LOGIN_NODE:
+def _find_finished_build(pipeline: Pipeline, plan: Plan) -> str:
+    """Find the id of a sound build that answers the request. It is empty if there is none."""
+    context = pipeline.context
+    host = context.host
+    workspace = context.workspace
+    if context.request.until in ON_LOGIN_NODE:
         return ""
-    host, plan, workspace = context.host, context.plan, context.workspace
-    candidates = [plan.id]
-    if host.submits:  # and code for this node's own CPU is not what the job would make
-        candidates = [workspace.state.aliases.get(_alias(context), ""), *([] if host.toolchain.native else candidates)]
-    found = next(filter(workspace.verified().__contains__, candidates), "")
-    if not found:
+    candidates = []
+    if host.submits:
+        candidates.append(workspace.state.aliases.get(_identify_job_request(context, plan), ""))
+    # Code for the login node's own CPU is not what the job would make.
+    if not (host.submits and host.toolchain.native):
+        candidates.append(plan.id)
+    verified = workspace.verified()
+    build_id = next((candidate for candidate in candidates if candidate in verified), "")
+    if not build_id:
         return ""
-    manifest = workspace.manifest(found)
-    made = {name: package.fingerprint for name, package in manifest.packages.items()}
-    if host.site.torch.editable and made != {name: each.fingerprint for name, each in plan.packages.items()}:
-        return ""  # its id stays the same through all edits
-    return "" if faults(standing.concerns(host.layout.builds / found, manifest)) else found
+    manifest = workspace.manifest(build_id)
+    if not pipeline.torch.is_current(plan, manifest):
+        return ""
+    if faults(standing.concerns(host.layout.builds / build_id, manifest)):
+        return ""
+    return build_id
 
 
-def _return_to(context: Context, build_id: str) -> str:
-    workspace, audience = context.workspace, context.host.site.publish
-    if build_id != workspace.current and not context.request.keep_current:
-        if context.request.until != "verify":
-            return f"nothing to do: build {build_id} was verified earlier"
-        sentence = "build {} was verified earlier and is current again"
-    elif is_published(workspace, build_id, context.host.site):
-        return _message(context, UP_TO_DATE, build_id)
-    else:
-        sentence = "build {} is published, with nothing to compile" if audience else UP_TO_DATE
-    loop.run_steps([PublishEarlier(context, build_id)])
-    return _message(context, sentence, build_id)
+def _return_to_build(context: Context, plan: Plan, build_id: str) -> str:
+    """Make a build that was verified earlier current and published, as far as the request asks."""
+    request = context.request
+    site = context.host.site
+    must_become_current = build_id != context.workspace.current and not request.keep_current
+    if not must_become_current and is_published(context.workspace, build_id, site):
+        return _describe_up_to_date(context, build_id)
+    if request.until != LAST:
+        return f"nothing to do: build {build_id} was verified earlier"
+    loop.run_steps([PublishEarlier(context, plan, build_id)])
+    if must_become_current:
+        return _add_usage(context, f"build {build_id} was verified earlier and is current again", build_id)
+    if site.publish:
+        return _add_usage(context, f"build {build_id} is published, with nothing to compile", build_id)
+    return _describe_up_to_date(context, build_id)
 
 
-def _alias(context: Context) -> str:
-    """Names what a job makes of this request, on whatever CPU its partition has."""
-    return fingerprint(context.plan.portable_id, context.request.profile.tree.get("slurm"))
+def _identify_job_request(context: Context, plan: Plan) -> str:
+    """Name what a job makes of this request, on whatever CPU its partition has."""
+    return fingerprint(plan.portable_id, context.request.profile.tree.get("slurm"))
 
 
-def _remember(context: Context, build_id: str) -> None:
-    """Under the request as the job saw it, since a file that `setup` reads may have changed while it waited."""
+def _remember_build(context: Context, plan: Plan, build_id: str) -> None:
+    """In a submitted job, note its build under the request as the job saw it, so that the login node finds it."""
     if context.request.prepared:
-        context.workspace.state.aliases[_alias(context)] = build_id
+        context.workspace.state.aliases[_identify_job_request(context, plan)] = build_id
         context.workspace.save()
 
 
-def _message(context: Context, sentence: str, build_id: str) -> str:
-    """About this build, with how to use it."""
-    site, layout, manifest = context.host.site, context.host.layout, context.workspace.manifest(build_id)
-    lines, folder = [sentence.format(build_id)], layout.current
+def _describe_up_to_date(context: Context, build_id: str) -> str:
+    return _add_usage(context, f"nothing to do: build {build_id} is up to date", build_id)
+
+
+def _add_usage(context: Context, sentence: str, build_id: str) -> str:
+    """Follow a sentence about a build with the lines that say how to use it."""
+    site = context.host.site
+    layout = context.host.layout
+    manifest = context.workspace.manifest(build_id)
+    lines = [sentence]
+    folder = layout.current
     if manifest.awaits_gpu:
         lines[0] += f", but it {standing.NO_GPU_YET}"
         lines.append(f"on a node with a GPU, run: {standing.verify_command(layout.builds / build_id)}")
     if build_id != context.workspace.current:
         folder = layout.builds / build_id
         lines.append(f"to make it the current build, run: hpctorch use {build_id} --workspace {layout.root}")
-    lines.append("use it with: " + (f"{folder}/{RUN_SCRIPT} COMMAND" if site.container else f". {folder}/activate.sh"))
+    if site.container:
+        lines.append(f"use it with: {folder}/{RUN_SCRIPT} COMMAND")
+    else:
+        lines.append(f"use it with: . {folder}/activate.sh")
     if site.modules and (layout.modulefiles / site.module_name / build_id).exists():
         lines.append(f"         or: module use {layout.modulefiles} && module load {site.module_name}/{build_id}")
     if manifest.expectations.has_wrapper:

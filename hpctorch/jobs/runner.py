@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from hpctorch.errors import HpctorchError
-from hpctorch.finding import Finding
 from hpctorch.jobs.container import ContainerRunner
 from hpctorch.jobs.local import LocalRunner
 from hpctorch.jobs.requeue import Requeuer
@@ -24,14 +23,16 @@ class Runner(Protocol):
     workspace: Workspace
 
     def nothing_to_do(self) -> str:
-        """What to tell the user, if that can be seen without holding the workspace. Otherwise empty."""
+        """Say that the build is up to date, if that can be seen without holding the workspace, or else nothing."""
 
-    def run(self, run: RunRecord, findings: list[Finding]) -> Result:
-        """The check step adds to `findings`, also when it fails."""
+    def run(self, run: RunRecord) -> Result:
+        """Run the steps that this host can run."""
 
 
 def runner_for(request: Request, *, submits: bool) -> Runner:
-    if proxy := request.profile.site(request.caller).proxy:
+    """Make the runner for this process or for a container, and set the profile's proxy."""
+    proxy = request.profile.site(request.caller).proxy
+    if proxy:
         # In this process's own environment, since it downloads too.
         os.environ.update(dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy))
     if "container" in request.profile.tree:
@@ -41,7 +42,7 @@ def runner_for(request: Request, *, submits: bool) -> Runner:
 
 @contextlib.contextmanager
 def holding(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterator[None]:
-    """Holds the workspace, and records a failure. The block ends with `succeed`, or hands the lock to a job."""
+    """Hold the workspace, and record a failure. The block ends with `succeed`, or hands the lock to a job."""
     with workspace.with_its_umask():
         workspace.create()
         workspace.lock.acquire(owner)

@@ -1,1 +1,1 @@
-"""A provider for each way to obtain a package. Each one owns its steps."""
+"""A provider is one way to obtain a package, and its file has all the steps that are particular to that way."""

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from hpctorch.sources.git import Git
 from hpctorch.system import files
-from hpctorch.system.downloads import download as download
 from hpctorch.system.executor import Executor
 
 

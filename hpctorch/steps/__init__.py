@@ -1,1 +1,1 @@
-"""The steps of a build, one file for each stage, and the loop that runs them. No step imports another."""
+"""The steps that all providers share, and those that a build has only once."""

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from hpctorch.cluster.description import Host
-from hpctorch.diagnose.verification import Expectations
 from hpctorch.envs.conda import Conda
 from hpctorch.envs.pip import Pip
-from hpctorch.finding import Finding
 from hpctorch.plan.facts import Facts
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.planner import PackagePlan, Plan, make_plan
 from hpctorch.publish.job_env import Build
 from hpctorch.sources.git import Git
 from hpctorch.system.executor import Executor
-from hpctorch.workspace.editable import EditableTree
 from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.request import Request
 from hpctorch.workspace.runs import RunRecord
@@ -24,102 +22,143 @@ from hpctorch.workspace.trees import SourceTree
 
 
 class Context:
-    """Making one reads nothing and starts nothing."""
+    """The request, the host and the workspace of one run. Making a context reads nothing and starts nothing."""
 
-    def __init__(self, request: Request, host: Host, workspace: Workspace, run: RunRecord, tmp: Path) -> None:
-        self.request, self.host, self.workspace, self.run, self.tmp = request, host, workspace, run, tmp
-        self.findings: list[Finding] = []
-        self.verified: tuple[Expectations, list[Finding]]  # for publish; never saved, as it can hold secrets
-        self.has_refreshed = False  # this run has made an editable torch's wheel with Ninja alone
-        self.before_the_edit: Manifest | None = None  # if it has then only replaced files of that build
-        own = {"TMPDIR": str(tmp), "PYTHONNOUSERSITE": "1", "PYTHONUNBUFFERED": "1"}
-        self.executor = Executor({**host.shell.env, **own}, run.log)
-        self.trees = {
-            each.name: (EditableTree if each.editable else SourceTree)(
-                host.layout, each, Git(self.executor), run, request.command
-            )
-            for each in host.site.packages
-        }
-        self._plan: Plan | None = None
+    def __init__(
+        self,
+        request: Request,
+        host: Host,
+        workspace: Workspace,
+        run: RunRecord,
+        tmp: Path,
+        tree_types: Mapping[str, type[SourceTree]],
+    ) -> None:
+        self.request = request
+        self.host = host
+        self.workspace = workspace
+        self.run = run
+        self.tmp = tmp
+        variables = {"TMPDIR": str(tmp), "PYTHONNOUSERSITE": "1", "PYTHONUNBUFFERED": "1"}
+        self.executor = Executor({**host.shell.env, **variables}, run.log)
+        self.trees: dict[str, SourceTree] = {}
+        for package in host.site.packages:
+            tree_type = tree_types[package.name]
+            self.trees[package.name] = tree_type(host.layout, package, Git(self.executor), run, request.command)
+        self._last_plan: Plan | None = None
 
-    def facts(self) -> Facts:
-        host, state = self.host, self.workspace.state
-        checkouts = {name: checkout for name in self.trees if (checkout := state.checkout(name))}
-        environment = state.environment.facts if "environment" in state.steps else None
+    def read_facts(self) -> Facts:
+        """Collect what the host and the finished downloads have told so far."""
+        host = self.host
+        state = self.workspace.state
+        checkouts = {}
+        for name in self.trees:
+            checkout = state.checkout(name)
+            if checkout:
+                checkouts[name] = checkout
+        environment = None
+        if "environment" in state.steps:
+            environment = state.environment.facts
         has_aotriton = "aotriton" not in state.steps or bool(state.aotriton.files)
-        return Facts(
-            host.toolchain, checkouts, environment, host.allowance, host.setup.lasting, has_aotriton, self._copied()
-        )
+        copied = self._identify_copied_wheels()
+        return Facts(host.toolchain, checkouts, environment, host.allowance, host.setup.lasting, has_aotriton, copied)
 
-    def _copied(self) -> str:
-        if not self.request.copy_of:
-            return ""
-        original = Manifest.read(Path(self.request.copy_of))
-        return fingerprint([package.sha256 for package in original.packages.values()], original.awaits_gpu)
+    def make_plan(self) -> Plan:
+        """Make the plan from the facts so far. Until every download has ended, it is only a draft."""
+        facts = self.read_facts()
+        if self._last_plan is None or self._last_plan.facts != facts:
+            self._last_plan = make_plan(self.host.site, facts)
+        return self._last_plan
 
-    @property
-    def plan(self) -> Plan:
-        """Made once, and again only after `learn`."""
-        self._plan = self._plan or make_plan(self.host.site, self.facts())
-        return self._plan
-
-    def learn(self) -> None:
-        """A step has recorded new facts."""
-        self._plan = None
-
-    def compiling(self, package: PackagePlan) -> Executor:
-        return self.executor.with_env(self.host.compile_variables(self.plan, package))
+    def describe_build(self, plan: Plan) -> Build:
+        """Describe the build that a plan makes, for activate.sh and the modulefiles."""
+        return Build(self.host, plan, plan.folder, plan.prefix, self.request.entry)
 
     def make_pip(self, prefix: str | Path) -> Pip:
         """Make the pip of an environment, with the user's settings."""
         return Pip(self.executor, str(prefix), self.host.site.paths.cache, self.run.say)
 
-    def conda(self, program: str = "") -> Conda:
+    def make_conda(self, program: str = "") -> Conda:
+        """Make the conda that installed the tools, or another program of its kind."""
         site = self.host.site
         program = program or self.workspace.state.tools.conda
         return Conda(program, self.executor, site.conda.channels, site.paths.cache / "conda")
 
-    @property
-    def build(self) -> Build:
-        return Build(self.host, self.plan, self.plan.folder, self.plan.prefix, self.request.entry)
+    def _identify_copied_wheels(self) -> str:
+        if not self.request.copy_of:
+            return ""
+        original = Manifest.read(Path(self.request.copy_of))
+        return fingerprint([package.sha256 for package in original.packages.values()], original.awaits_gpu)
 
 
 class Step:
-    """Skipped while its fingerprint holds and what it made is still there."""
+    """One step of a run. It is skipped while its fingerprint holds and what it made is still there."""
 
-    stage: str  # its name for --until
-    title = ""  # if it is not shown under that name
-    downloads = False
-    advice = ""  # after any failure
+    # The name by which --until includes the step.
+    stage: str
+    # The step is shown and recorded under this name, or else under its stage's.
+    title = ""
+    # This is shown after any failure of the step.
+    advice = ""
 
     def __init__(self, context: Context, package: str = "") -> None:
-        self.context, self.package = context, package
-        self.site, self.layout, self.say = context.host.site, context.host.layout, context.run.say
+        self.context = context
+        self.package = package
+        self.site = context.host.site
+        self.layout = context.host.layout
+        self.say = context.run.say
         self.name = f"{self.title or self.stage} {package}".strip()
-
-    @property
-    def planned(self) -> PackagePlan:
-        return self.context.plan.packages[self.package]
 
     @property
     def tree(self) -> SourceTree:
         return self.context.trees[self.package]
 
     def fingerprint(self) -> str:
-        return self.context.plan.id
+        """Hash everything that the step's result depends on."""
+        raise NotImplementedError
 
     def is_intact(self) -> bool:
-        """Without an answer of its own, a step runs whenever the loop reaches it."""
+        """Tell quickly whether the step's result is still there. A step that cannot tell runs every time."""
         return False
 
     def is_damaged(self) -> bool:
-        """A closer look than `is_intact`, which a build with nothing to do is spared."""
+        """Look more closely than `is_intact`. A build with nothing to do is spared this."""
         return False
 
     def is_needed(self) -> bool:
+        """Tell whether the step must run."""
         record = self.context.workspace.state.steps.get(self.name)
-        return not (record and record.fingerprint == self.fingerprint() and self.is_intact())
+        if record is None or record.fingerprint != self.fingerprint():
+            return True
+        return not self.is_intact()
 
     def run(self) -> object:
-        """May return a dataclass with what later steps need to know."""
+        """Do the work. A download returns a dataclass with the facts that it has found, which is recorded."""
         raise NotImplementedError
+
+
+class DownloadStep(Step):
+    """A step that may use the network. It runs on the login node, before the plan is final."""
+
+    @property
+    def draft(self) -> Plan:
+        """Return the plan as far as the earlier downloads determine it."""
+        return self.context.make_plan()
+
+
+class BuildStep(Step):
+    """A step that follows the final plan, and needs no network."""
+
+    def __init__(self, context: Context, plan: Plan, package: str = "") -> None:
+        super().__init__(context, package)
+        self.plan = plan
+
+    @property
+    def planned(self) -> PackagePlan:
+        return self.plan.packages[self.package]
+
+    def fingerprint(self) -> str:
+        return self.plan.id
+
+    def make_compiling_executor(self, package: PackagePlan) -> Executor:
+        """Make an executor with the variables of a package's compile."""
+        return self.context.executor.with_env(self.context.host.compile_variables(self.plan, package))

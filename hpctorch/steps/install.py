@@ -1,4 +1,4 @@
-"""Install a wheel into the build's environment, or repair that environment."""
+"""Installs a wheel into the build's environment, and makes or repairs that environment."""
 
 import shutil
 from collections.abc import Iterable, Sequence
@@ -9,108 +9,171 @@ from hpctorch.envs.guard import UNGUARDED
 from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
-from hpctorch.steps.base import Context, Step
-from hpctorch.system import checksums, elf, files, loader
+from hpctorch.steps.base import BuildStep
+from hpctorch.system import checksums, files, loader
 from hpctorch.workspace import integrity, standing
 from hpctorch.workspace.integrity import SEAL
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
 from hpctorch.workspace.wheel_folder import COMPLETE, wheel_of
 
 
-class Install(Step):
-    """For a package that goes on top of torch."""
+class Install(BuildStep):
+    """Installs a package into an environment that the first package's step has made."""
 
     stage = "install"
 
     def fingerprint(self) -> str:
-        plan = self.context.plan
-        first = self.context.workspace.state.steps.get(f"install {plan.first.name}")  # a new run of that starts afresh
-        return fingerprint(plan.id, self.planned.fingerprint, first and first.finished)
+        # A new run of the first install starts afresh.
+        first = self.context.workspace.state.steps.get(f"install {self.plan.first.name}")
+        return fingerprint(self.plan.id, self.planned.fingerprint, first and first.finished)
 
     def is_needed(self) -> bool:
-        if (self.context.plan.folder / MANIFEST).exists() and not self.site.has_mutable_build:
-            return bool(self._damage())  # jobs may be using it
+        if (self.plan.folder / MANIFEST).exists() and not self.site.has_mutable_build:
+            # Jobs may be using the build, so only damage is a reason to touch it.
+            return bool(self._describe_damage())
         return super().is_needed()
 
     def is_intact(self) -> bool:
-        plan, name = self.context.plan, files.text_of(self.planned.wheel_folder / COMPLETE)
-        installed = (
-            plan.site_packages(plan.trial_prefix).glob("*-{1}.dist-info".format(*name.split("-"))) if name else ()
-        )
-        return (plan.folder / "wheels" / name).is_file() and any(installed) and not self._is_unsealed()
-
-    def _is_unsealed(self) -> bool:
-        """Tell whether the files that this step installed differ from their seal."""
-        plan = self.context.plan
-        if plan.trial_prefix != plan.prefix:
+        plan = self.plan
+        wheel_name = files.text_of(self.planned.wheel_folder / COMPLETE)
+        if not wheel_name or not (plan.folder / "wheels" / wheel_name).is_file():
             return False
-        return bool(integrity.find_damage(plan.prefix, plan.folder / SEAL, [self.package]))
-
-    def _damage(self) -> str:
-        folder = self.context.plan.folder
-        return standing.damage(folder, Manifest.read(folder)) if (folder / MANIFEST).exists() else ""
+        version = wheel_name.split("-")[1]
+        if not any(plan.site_packages(plan.trial_prefix).glob(f"*-{version}.dist-info")):
+            return False
+        # A trial environment has no seal.
+        if plan.trial_prefix != plan.prefix:
+            return True
+        return not integrity.find_damage(plan.prefix, plan.folder / SEAL, [self.package])
 
     def run(self) -> None:
         self._keep_wheel()
-        install(self.context, self.package, self.context.plan.trial_prefix)
+        self.install_into(self.plan.trial_prefix)
+
+    def install_into(self, prefix: Path) -> None:
+        """Install the wheel and what it needs, and compare the installed files with the wheel's hashes."""
+        wheel = wheel_of(self.planned)
+        site_packages = self.plan.site_packages(prefix)
+        needed = [*sorted(self.layout.extra(self.package).glob("run/*.whl")), wheel]
+        self._clear_the_way(prefix, needed)
+        options = ["--force-reinstall", "--no-warn-script-location"]
+        if not self._wants_bytecode(prefix):
+            options.append("--no-compile")
+        self.context.executor.with_env(UNGUARDED).run(pip.offline(prefix, "install", *options, *needed))
+        mismatches = checksums.list_mismatches(site_packages, checksums.read_wheel_record(wheel))
+        if mismatches:
+            raise BuildError(f"{site_packages / mismatches[0]} is not the file that {wheel} lists")
+        # The backend is loaded after torch, and has no path of the compile environment in it.
+        if self.tree.package is not self.site.backend or self.context.host.unpacked_mpi:
+            self._rewrite_rpaths(wheels.binaries_of(wheel, site_packages))
+        self.tree.link_into(site_packages)
+        if prefix == self.plan.prefix:
+            self._seal(needed)
+
+    def _wants_bytecode(self, prefix: Path) -> bool:
+        return prefix == self.plan.prefix
+
+    def _describe_damage(self) -> str:
+        folder = self.plan.folder
+        if not (folder / MANIFEST).exists():
+            return ""
+        return standing.damage(folder, Manifest.read(folder))
 
     def _keep_wheel(self) -> None:
         wheel = wheel_of(self.planned)
-        with files.replacing(self.context.plan.folder / "wheels" / wheel.name) as fresh:
+        with files.replacing(self.plan.folder / "wheels" / wheel.name) as fresh:
             shutil.copyfile(wheel, fresh)
 
+    def _clear_the_way(self, prefix: Path, needed: Sequence[Path]) -> None:
+        """Remove what would mislead pip: links into a user's checkout, and packages that have lost their RECORD."""
+        for path in self.plan.site_packages(prefix).glob(f"{self.package}/**/*.py"):
+            if path.is_symlink():
+                path.unlink()
+        names = {prefixes.name_of(wheel) for wheel in needed}
+        for info in prefixes.distributions(prefix):
+            if prefixes.name_of(info) in names and not (info / "RECORD").exists():
+                files.remove(info)
 
-class InstallTorch(Install):
-    """Makes the build's own environment, and installs the first package: torch, or a prebuilt torch's backend."""
+    def _seal(self, installed: Sequence[Path]) -> None:
+        """Add the packages of these wheels to the build's seal."""
+        plan = self.plan
+        marks = prefixes.list_marks(plan.prefix)
+        names = {prefixes.name_of(wheel) for wheel in installed}
+        if self.site.conda.in_place:
+            # hpctorch cannot repair the rest of a user's environment.
+            names &= set(plan.protected)
+        for info in prefixes.distributions(plan.prefix):
+            name = prefixes.name_of(info)
+            if name not in names:
+                continue
+            mark = "" if name in plan.protected else marks.get(name, "")
+            integrity.add_files(plan.prefix, plan.folder / SEAL, name, prefixes.files_of(info, plan.prefix), mark)
+
+    def _rewrite_rpaths(self, binaries: Iterable[Path]) -> None:
+        """Take the compile environment, which CMake wrote there, out of the RPATHs."""
+        patchelf = self.layout.tools_bin / "patchelf"
+        # A RUNPATH would let a module's older libstdc++ load first, and break conda packages that are imported later.
+        for binary in binaries:
+            loader.edit_rpath(self.context.executor, patchelf, binary, self._make_rpath, "--force-rpath")
+
+    def _make_rpath(self, entries: list[str]) -> list[str]:
+        layout = self.layout
+        temporary = (Path(self.plan.environment.prefix), layout.sources, layout.staged, layout.aotriton)
+        rpath: list[str] = []
+        # An unpacked MPI's wrappers may still name the place where it was first installed.
+        if self.context.host.unpacked_mpi:
+            rpath += self.context.host.unpacked_mpi.libraries
+        for entry in entries:
+            is_temporary = any(Path(entry).is_relative_to(root) for root in temporary)
+            # The libcuda among CUDA's stubs would hide the driver's.
+            if not is_temporary and Path(entry).name != "stubs":
+                rpath.append(entry)
+        return [*rpath, str(self.plan.prefix / "lib")]
+
+
+class InstallFirst(Install):
+    """Makes the build's own environment, and installs the first of the compiled packages."""
 
     def fingerprint(self) -> str:
-        return fingerprint(self.context.plan.id, self.planned.fingerprint, False)
+        return fingerprint(self.plan.id, self.planned.fingerprint, False)
 
     def is_intact(self) -> bool:
-        return super().is_intact() and not self._damage()
+        return super().is_intact() and not self._describe_damage()
 
     def run(self) -> None:
-        if damage := self._damage():
-            self.say(f"repairing build {self.context.plan.id}: {damage}")
-        if not self.context.plan.folder.exists():
-            files.write_text(self.context.plan.folder / UNFINISHED, "")
-        self._prepare()
+        damage = self._describe_damage()
+        if damage:
+            self.say(f"repairing build {self.plan.id}: {damage}")
+        if not self.plan.folder.exists():
+            files.write_text(self.plan.folder / UNFINISHED, "")
+        self._make_environment()
         super().run()
 
-    def _prepare(self) -> None:
-        """Clone the environment, unless only the compiled packages need installing. The user's packages are kept."""
-        context = self.context
-        plan = context.plan
-        prefix = plan.prefix
-        earlier = prefix.with_name("env.earlier")
+    def _make_environment(self) -> None:
+        """Clone the compile environment, unless only the compiled packages need installing."""
+        plan = self.plan
+        earlier = plan.prefix.with_name("env.earlier")
         seal = plan.folder / SEAL
         if self.site.has_mutable_build:
-            (plan.folder / MANIFEST).unlink(missing_ok=True)  # until it has passed again
+            # The build is not verified until it has passed again.
+            (plan.folder / MANIFEST).unlink(missing_ok=True)
         if not earlier.exists() and integrity.read_seal(seal).has_hashes:
-            damaged = integrity.find_damage(prefix, seal).files
+            damaged = integrity.find_damage(plan.prefix, seal).files
             if damaged.keys() <= {*plan.packages, guard.PACKAGE}:
                 return
-        if prefix.is_dir() and not earlier.exists() and not (plan.folder / UNFINISHED).exists():
-            prefix.rename(earlier)
-        seal.unlink(missing_ok=True)  # so that half a repair never passes for a whole one
-        context.conda().clone(Path(plan.environment.prefix), prefix, offline=True)
-        runtimes.repair(context.executor, context.host.toolchain.cxx, prefix)
+        if plan.prefix.is_dir() and not earlier.exists() and not (plan.folder / UNFINISHED).exists():
+            plan.prefix.rename(earlier)
+        # Half a repair must never pass for a whole one.
+        seal.unlink(missing_ok=True)
+        self.context.make_conda().clone(Path(plan.environment.prefix), plan.prefix, offline=True)
+        runtimes.repair(self.context.executor, self.context.host.toolchain.cxx, plan.prefix)
         self._seal_clone()
-        kept, lost = prefixes.carry_over(earlier, prefix, without={*plan.protected, *self._list_extras_packages()})
-        if kept:
-            self.say(f"kept the packages that were installed into the build: {', '.join(kept)}")
-        if lost:
-            self.say(f"warning: these packages of yours could not be kept, so install them again: {', '.join(lost)}")
+        self._keep_users_packages(earlier)
         files.remove(earlier)
-
-    def _list_extras_packages(self) -> list[str]:
-        """List the packages that are installed with the extras."""
-        wheels = [wheel for name in self.context.plan.packages for wheel in self.layout.extra(name).glob("run/*.whl")]
-        return [prefixes.name_of(wheel) for wheel in wheels]
 
     def _seal_clone(self) -> None:
         """Record the hashes of the new environment, once they have been compared with those of the original."""
-        plan = self.context.plan
+        plan = self.plan
         sealed = integrity.hash_packages(plan.prefix, plan.protected, with_bytecode=False)
         original = integrity.read_seal(self.layout.environment_files)
         faults = integrity.find_copying_faults(plan.prefix, sealed, original)
@@ -124,111 +187,13 @@ class InstallTorch(Install):
         sealed["hpctorch-runtimes"] = integrity.SealedPackage(checksums.hash_files(plan.prefix, repairs))
         integrity.write_seal(plan.folder / SEAL, sealed)
 
-
-class InstallEditable(InstallTorch):
-    """Over an intact earlier install, it replaces only the files that differ."""
-
-    def run(self) -> None:
-        plan, wheel = self.context.plan, wheel_of(self.planned)
-        installed, seal = plan.folder / "wheels" / wheel.name, plan.folder / SEAL
-        is_intact = installed.is_file() and not integrity.find_damage(plan.prefix, seal, ["torch"])
-        if not is_intact or (changed := wheels.differing(installed, wheel)) is None:
-            super().run()
-            return
-        if self.context.has_refreshed and (plan.folder / MANIFEST).exists():
-            self.context.before_the_edit = Manifest.read(plan.folder)
-        (plan.folder / MANIFEST).unlink(missing_ok=True)  # until it has passed again
-        site_packages = plan.site_packages(plan.prefix)
-        wheels.extract(wheel, changed, site_packages)
-        _repoint(self.context, filter(elf.is_elf, (site_packages / name for name in changed)))
-        self.tree.link_into(site_packages)
-        _seal(self.context, [wheel])
-        self._keep_wheel()
-
-
-class InstallTorchOnTrial(InstallTorch):
-    """With conda.in_place, into a temporary venv on the user's environment."""
-
-    def _prepare(self) -> None:
-        plan = self.context.plan
-        options = ["--system-site-packages", "--without-pip", "--clear"]
-        self.context.executor.run([plan.prefix / "bin/python", "-I", "-m", "venv", *options, plan.trial_prefix])
-
-
-class InstallInPlace(Step):
-    """Into the user's own environment, once the wheels have passed verify."""
-
-    stage = "verify"
-    title = "install in place"
-
-    def __init__(self, context: Context, environment_step: type[Step]) -> None:
-        super().__init__(context)
-        self.environment_step = environment_step
-
-    def run(self) -> None:
-        plan, workspace = self.context.plan, self.context.workspace
-        # Earlier builds shared this environment, and are about to lose their torch.
-        for build_id in workspace.verified():
-            if workspace.manifest(build_id).prefix == str(plan.prefix):
-                (self.layout.builds / build_id / MANIFEST).unlink()
-        was_unchanged = not self.environment_step(self.context).is_needed()
-        (plan.folder / SEAL).unlink(missing_ok=True)
-        for name in plan.packages:
-            install(self.context, name, plan.prefix)
-        if was_unchanged:  # what an extra needs has just been added, and is no reason for another build
-            workspace.state.steps["environment"].fingerprint = self.environment_step(self.context).fingerprint()
-        files.remove(plan.trial_prefix)
-
-
-def install(context: Context, package: str, prefix: Path) -> None:
-    plan, layout, tree = context.plan, context.host.layout, context.trees[package]
-    wheel, site_packages = wheel_of(plan.packages[package]), plan.site_packages(prefix)
-    is_for_good = prefix == plan.prefix and not tree.package.editable
-    options = ["--force-reinstall", "--no-warn-script-location", *([] if is_for_good else ["--no-compile"])]
-    for link in filter(Path.is_symlink, site_packages.glob(f"{package}/**/*.py")):
-        link.unlink()  # an editable build's, so that pip never touches the checkout
-    needed = [*sorted(layout.extra(package).glob("run/*.whl")), wheel]
-    for info in prefixes.distributions(prefix):
-        if prefixes.name_of(info) in map(prefixes.name_of, needed) and not (info / "RECORD").exists():
-            files.remove(info)  # pip would refuse to replace it
-    context.executor.with_env(UNGUARDED).run(pip.offline(prefix, "install", *options, *needed))
-    mismatches = checksums.list_mismatches(site_packages, checksums.read_wheel_record(wheel))
-    if mismatches:
-        raise BuildError(f"{site_packages / mismatches[0]} is not the file that {wheel} lists")
-    # The backend is loaded after torch, and has no path of the compile environment in it.
-    if tree.package is not context.host.site.backend or context.host.unpacked_mpi:
-        _repoint(context, wheels.binaries_of(wheel, site_packages))
-    tree.link_into(site_packages)
-    if prefix == plan.prefix:
-        _seal(context, needed)
-
-
-def _seal(context: Context, installed: Sequence[Path]) -> None:
-    """Add the packages of these wheels to the build's seal. hpctorch cannot repair the rest of a user's environment."""
-    plan = context.plan
-    marks = prefixes.list_marks(plan.prefix)
-    for info in prefixes.distributions(plan.prefix):
-        name = prefixes.name_of(info)
-        is_built = name in plan.protected
-        if name in map(prefixes.name_of, installed) and (is_built or not context.host.site.conda.in_place):
-            mark = "" if is_built else marks.get(name, "")
-            integrity.add_files(plan.prefix, plan.folder / SEAL, name, prefixes.files_of(info, plan.prefix), mark)
-
-
-def _repoint(context: Context, binaries: Iterable[Path]) -> None:
-    """CMake wrote the compile environment into the RPATHs, and a build must not depend on that."""
-    plan, layout = context.plan, context.host.layout
-    ours, mpi = (
-        (Path(plan.environment.prefix), layout.sources, layout.staged, layout.aotriton),
-        context.host.unpacked_mpi,
-    )
-
-    def repointed(entries: list[str]) -> list[str]:
-        """An unpacked MPI's wrappers may still name the place where it was first installed."""
-        kept = [entry for entry in entries if not any(Path(entry).is_relative_to(root) for root in ours)]
-        kept = [entry for entry in kept if Path(entry).name != "stubs"]  # its libcuda would hide the driver's
-        return [*(mpi.libraries if mpi else ()), *kept, str(plan.prefix / "lib")]
-
-    # A RUNPATH would let a module's older libstdc++ load first, and break the conda packages that are imported later.
-    for binary in binaries:
-        loader.edit_rpath(context.executor, layout.tools_bin / "patchelf", binary, repointed, "--force-rpath")
+    def _keep_users_packages(self, earlier: Path) -> None:
+        """Copy the packages that the user had added to the damaged environment, and name those that are lost."""
+        installed_later = set(self.plan.protected)
+        for name in self.plan.packages:
+            installed_later.update(prefixes.name_of(wheel) for wheel in self.layout.extra(name).glob("run/*.whl"))
+        kept, lost = prefixes.carry_over(earlier, self.plan.prefix, without=installed_later)
+        if kept:
+            self.say(f"kept the packages that were installed into the build: {', '.join(kept)}")
+        if lost:
+            self.say(f"warning: these packages of yours could not be kept, so install them again: {', '.join(lost)}")

@@ -1,10 +1,10 @@
-"""Install CMake, Ninja, ccache and patchelf, in a prefix of their own."""
+"""Installs CMake, Ninja, ccache and patchelf, in a prefix of their own."""
 
 import os
 
 from hpctorch.envs import conda, prefixes
 from hpctorch.plan.identity import fingerprint
-from hpctorch.steps.base import Step
+from hpctorch.steps.base import DownloadStep
 from hpctorch.system import files
 from hpctorch.workspace import integrity
 from hpctorch.workspace.state import ToolsResult
@@ -13,38 +13,43 @@ from hpctorch.workspace.state import ToolsResult
 LINKS = {"cmake": "cmake", "cmake3": "cmake", "ninja": "ninja", "ccache": "ccache", "patchelf": "patchelf"}
 
 
-class InstallTools(Step):
+class InstallTools(DownloadStep):
     stage = "environment"
     title = "environment tools"
-    downloads = True
 
     def fingerprint(self) -> str:
-        return fingerprint(self.context.plan.install.tools, self.site.conda.channels, self.site.conda.root)
+        return fingerprint(self.draft.install.tools, self.site.conda.channels, self.site.conda.root)
 
     def is_intact(self) -> bool:
         has_conda = os.path.exists(self.context.workspace.state.tools.conda)
         return has_conda and self.layout.tools_environment.is_dir() and not self.context.request.update
 
     def is_damaged(self) -> bool:
-        has_links = all((self.layout.tools_bin / link).is_symlink() for link in LINKS)
-        seal = self.layout.tools / integrity.SEAL
-        return not has_links or bool(integrity.find_damage(self.layout.tools_environment, seal))
+        if not all((self.layout.tools_bin / link).is_symlink() for link in LINKS):
+            return True
+        return bool(integrity.find_damage(self.layout.tools_environment, self.layout.tools / integrity.SEAL))
 
     def run(self) -> ToolsResult:
-        context, settings = self.context, self.site.conda
-        own, prefix = self.layout.tools / "micromamba", self.layout.tools_environment
-        program = conda.find_program(settings, context.executor, own)
-        if not program:
-            self.say("no conda was found, so hpctorch is installing micromamba into the workspace")
-            program = conda.install_micromamba(
-                own, settings.channels, self.site.paths.cache / "rattler", context.executor.env
-            )
-        if settings.env:
-            conda.find_environment(settings, program, context.executor.env)  # refuse a wrong one at once
-        context.conda(program).create(prefix, context.plan.install.tools)
-        for link, name in LINKS.items():  # a link to a tool that is not installed is passed over on PATH
+        prefix = self.layout.tools_environment
+        program = self._find_or_install_conda()
+        if self.site.conda.env:
+            # This refuses a wrong conda.env at once.
+            conda.find_environment(self.site.conda, program, self.context.executor.env)
+        self.context.make_conda(program).create(prefix, self.draft.install.tools)
+        # A link to a tool that is not installed is passed over on PATH.
+        for link, name in LINKS.items():
             files.replace_symlink(self.layout.tools_bin / link, prefix / "bin" / name)
-        integrity.write_seal(
-            self.layout.tools / integrity.SEAL, integrity.hash_packages(prefix, (), with_bytecode=False)
-        )
+        sealed = integrity.hash_packages(prefix, (), with_bytecode=False)
+        integrity.write_seal(self.layout.tools / integrity.SEAL, sealed)
         return ToolsResult(program, prefixes.contents(prefix, ()))
+
+    def _find_or_install_conda(self) -> str:
+        executor = self.context.executor
+        own = self.layout.tools / "micromamba"
+        program = conda.find_program(self.site.conda, executor, own)
+        if program:
+            return program
+        self.say("no conda was found, so hpctorch is installing micromamba into the workspace")
+        return conda.install_micromamba(
+            own, self.site.conda.channels, self.site.paths.cache / "downloads", executor.env
+        )

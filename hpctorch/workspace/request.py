@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hpctorch.plan.identity import fingerprint
+from hpctorch.plan.stages import LAST
 from hpctorch.site.profile import Profile
 from hpctorch.workspace.manifest import BuiltPackage
 
@@ -23,7 +24,7 @@ class Pinned:
 @dataclass(frozen=True)
 class Request:
     profile: Profile
-    until: str = "verify"
+    until: str = LAST
     update: bool = False
     command: str = ""  # how to ask for the same from a login node
     only_checks: bool = False  # the caller prints every finding itself

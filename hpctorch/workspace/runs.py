@@ -8,6 +8,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from hpctorch.finding import Finding
 from hpctorch.plan.layout import Layout
 from hpctorch.secrets import redact
 from hpctorch.system import files
@@ -44,6 +45,7 @@ class Result:
 
     message: str = ""
     needs_job: bool = False  # the login node has done its part
+    findings: list[Finding] = field(default_factory=list)  # of a run that ends with the check
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Download the AOTriton that a ROCm build pins. torch's own build would do that in the job, which has no network."""
+"""Downloads the AOTriton that a ROCm build pins. torch's own build would do that in the job, which has no network."""
 
 import re
 import shutil
@@ -8,25 +8,24 @@ from hpctorch import data
 from hpctorch.errors import BuildError
 from hpctorch.plan.identity import fingerprint
 from hpctorch.sources import folders
-from hpctorch.steps.base import Step
-from hpctorch.system import files
+from hpctorch.steps.base import DownloadStep
+from hpctorch.system import downloads, files
 from hpctorch.workspace.state import AotritonResult
 
 RECIPE = "cmake/External/aotriton.cmake"
 PIN = ".ci/docker/aotriton_version.txt"  # before 2.7
 
 
-class FetchAotriton(Step):
+class FetchAotriton(DownloadStep):
     stage = "environment"  # it needs CMake
     title = "aotriton"
-    downloads = True
     advice = (
         "Set rocm.aotriton to an installed AOTriton, or to false to go without flash and memory-efficient attention."
     )
 
     def fingerprint(self) -> str:
         tree = self.layout.tree("torch")
-        return fingerprint(self._settings(), files.text_of(tree / RECIPE), files.text_of(tree / PIN))
+        return fingerprint(self._make_cmake_variables(), files.text_of(tree / RECIPE), files.text_of(tree / PIN))
 
     def is_intact(self) -> bool:
         return self.layout.aotriton.is_dir()
@@ -36,17 +35,18 @@ class FetchAotriton(Step):
 
     def run(self) -> AotritonResult:
         folder = files.empty_folder(self.layout.aotriton)
-        for url, digest in self._archives():
+        for url, digest in self._list_archives():
             unpacked = self.context.tmp / digest
             folders.unpack(self.context.executor, self._download(url, digest), unpacked)
             shutil.copytree(unpacked, folder, symlinks=True, dirs_exist_ok=True)
             files.remove(unpacked)
-        if not (names := list(files.walk(folder))):
+        names = list(files.walk(folder))
+        if not names:
             self.say("these sources pin no finished AOTriton for this ROCm, so the fused attention kernels are off")
         return AotritonResult(names)
 
-    def _settings(self) -> dict[str, str]:
-        """What the recipe expects of the project around it."""
+    def _make_cmake_variables(self) -> dict[str, str]:
+        """Make the variables that the recipe expects of the project around it."""
         assert self.site.gpu
         major, _, minor = self.context.host.toolchain.gpu_release.partition(".")
         return {
@@ -56,12 +56,12 @@ class FetchAotriton(Step):
             "CMAKE_HOST_SYSTEM_PROCESSOR": self.site.cpu,
         }
 
-    def _archives(self) -> list[tuple[str, str]]:
-        """Each URL with its SHA-256. Empty if any part would have to be compiled from a clone."""
+    def _list_archives(self) -> list[tuple[str, str]]:
+        """List each URL with its SHA-256. The list is empty if any part would have to be compiled from a clone."""
         tree = self.layout.tree("torch")
         if not (tree / RECIPE).exists():
             return []
-        options = [f"-D{name}={value}" for name, value in self._settings().items()]
+        options = [f"-D{name}={value}" for name, value in self._make_cmake_variables().items()]
         command = [f"{self.layout.tools_bin}/cmake", *options, "-P", f"{data.FOLDER}/aotriton.cmake"]
         answer = self.context.executor.with_env(self.site.torch.env).capture(*command, cwd=tree)
         if not answer.ok:
@@ -73,7 +73,7 @@ class FetchAotriton(Step):
         archive = self.site.paths.cache / "downloads" / digest
         if not (archive.exists() and files.digest(archive) == digest):
             self.say(f"downloading {url}")
-            folders.download(url, archive, self.context.executor.env)
+            downloads.download(url, archive, self.context.executor.env)
             if files.digest(archive) != digest:
                 raise BuildError(f"{url} does not have the SHA-256 that {RECIPE} pins")
         return archive

@@ -1,0 +1,173 @@
+"""A package that is compiled against torch: torchvision, or one of the profile's extras."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hpctorch import data
+from hpctorch.envs import prefixes
+from hpctorch.envs.guard import UNGUARDED
+from hpctorch.errors import BuildError
+from hpctorch.plan import pip, versions
+from hpctorch.plan.facts import SETUPTOOLS, Checkout
+from hpctorch.plan.identity import fingerprint
+from hpctorch.plan.packages import name_of, project_of
+from hpctorch.plan.planner import Plan
+from hpctorch.providers.base import Provider
+from hpctorch.secrets import redact
+from hpctorch.sources import checkout
+from hpctorch.steps.base import BuildStep, DownloadStep
+from hpctorch.steps.compile import Compile
+from hpctorch.steps.configure import Configure
+from hpctorch.steps.fetch import Fetch
+from hpctorch.steps.reuse import Reuse
+from hpctorch.system import checksums, files
+from hpctorch.workspace.wheel_folder import has_wheel, wheel_of
+
+
+class ExtensionProvider(Provider):
+    compile_type = Compile
+
+    def list_build_steps(self, plan: Plan) -> list[BuildStep]:
+        return [
+            Reuse(self.context, plan, self.package),
+            ConfigureExtension(self.context, plan, self.package),
+            self.compile_type(self.context, plan, self.package),
+            self._make_install(plan),
+        ]
+
+
+class TorchvisionProvider(ExtensionProvider):
+    def list_first_downloads(self) -> list[DownloadStep]:
+        return [Fetch(self.context, self.package)]
+
+
+class ExtraProvider(ExtensionProvider):
+    def list_later_downloads(self) -> list[DownloadStep]:
+        return [FetchExtra(self.context, self.package)]
+
+
+class FetchExtra(Fetch):
+    """Fetches the sources and, as wheels, whatever the package needs that the environment lacks."""
+
+    # It needs the environment's pip.
+    stage = "environment"
+
+    def fingerprint(self) -> str:
+        draft = self.draft
+        return fingerprint(
+            super().fingerprint(), self.settings.requires, draft.environment.identity, draft.torch_version
+        )
+
+    def is_damaged(self) -> bool:
+        fetched = self.context.workspace.state.checkout(self.package)
+        return super().is_damaged() or not fetched or fetched.downloads != self._hash_downloads()
+
+    def run(self) -> Checkout:
+        fetched = super().run()
+        return replace(fetched, downloads=self._hash_downloads())
+
+    def _hash_downloads(self) -> str:
+        """Hash what was downloaded beside the sources. `configure` unpacks some of it there too."""
+        folder = self.layout.extra(self.package)
+        if not folder.is_dir():
+            return ""
+        found = checksums.hash_files(folder, files.walk(folder, skip={"installed"}))
+        return fingerprint({name: sha256 for name, (_, sha256) in found.items()})
+
+    def _describe(self, identity: str, commit: str) -> Checkout:
+        if not any((self.tree.folder / name).exists() for name in ("setup.py", "pyproject.toml")):
+            raise BuildError(redact(f"{self.origin.source.location} has no setup.py or pyproject.toml"))
+        to_build, to_run = checkout.requirements_of(self.package, self.tree.folder)
+        to_build += versions.known_extra(self.package).requires
+        # The package is compiled against the environment's own copies of these, whatever it asks for.
+        ours = {"numpy", *data.packages().not_from_pip, *map(name_of, data.packages().tools)}
+        to_build = [line for line in to_build if project_of(line) not in ours]
+        folder = self.layout.extra(self.package)
+        files.remove(folder)
+        build_wheels = self._download_wheels(to_build, folder / "build")
+        run_wheels = self._download_wheels([*to_run, *self.settings.requires], folder / "run")
+        return Checkout(fingerprint(identity, [build_wheels, run_wheels]), commit, "0", SETUPTOOLS, False, ())
+
+    def _download_wheels(self, requirements: Sequence[str], folder: Path) -> list[str]:
+        """Download or build the wheels that the environment lacks for these requirements, and list their names."""
+        folder.mkdir(parents=True)
+        if not requirements:
+            return []
+        context = self.context
+        environment = context.workspace.state.environment
+        built = {name: version for name, version in self.draft.versions.items() if name != self.package}
+        numpy = next(name.split("-")[1] for name in environment.packages if name.startswith("numpy-"))
+        source = context.make_pip(environment.facts.prefix).with_stub_distributions(context.tmp / "stubs", built)
+        source = source.constrain(context.tmp / "numpy.txt", [f"numpy=={numpy}"])
+        missing = [prefixes.requirement_for(item) for item in source.install(requirements, "--dry-run")]
+        if missing:
+            source.run("wheel", missing, "--no-deps", f"--wheel-dir={folder}")
+        return sorted(path.name for path in folder.iterdir())
+
+
+class ConfigureExtension(Configure):
+    """Unpacks torch and the build requirements for the compile, and writes compilers that go through ccache."""
+
+    def is_damaged(self) -> bool:
+        """Look for what a purge may have taken from outside the tree."""
+        if has_wheel(self.planned):
+            return False
+        toolchain = self.context.host.toolchain
+        for compiler in (toolchain.cc, toolchain.cxx):
+            if not (self.layout.cached_compilers / Path(compiler).name).exists():
+                return True
+        staged = (self.layout.staged, self.layout.extra(self.package) / "installed")
+        return any(_is_staging_damaged(folder) for folder in staged)
+
+    def _configure(self) -> None:
+        torch = self.plan.packages.get("torch")
+        if torch:
+            # It lies at a fixed path, for ccache's sake, and outside the environment, which may be the user's.
+            self._stage([wheel_of(torch)], self.layout.staged)
+        else:
+            # The environment itself has torch.
+            files.remove(self.layout.staged)
+        downloads = self.layout.extra(self.package)
+        self._stage(sorted(downloads.glob("build/*.whl")), downloads / "installed")
+        self._write_cached_compilers()
+
+    def _stage(self, wheels: list[Path], target: Path) -> None:
+        """Unpack wheels into a folder, unless it has them already."""
+        if not wheels:
+            return
+        stamp = target / "hpctorch-wheels"
+        wanted = fingerprint([(wheel, wheel.stat().st_mtime_ns) for wheel in wheels])
+        if files.text_of(stamp) == wanted and not _is_staging_damaged(target):
+            return
+        files.remove(target)
+        arguments = ["install", "--no-compile", f"--target={target}", *map(str, wheels)]
+        self.context.executor.with_env(UNGUARDED).run(pip.offline(self.plan.environment.prefix, *arguments))
+        files.write_text(stamp, wanted)
+
+    def _write_cached_compilers(self) -> None:
+        toolchain = self.context.host.toolchain
+        # torch's extension builder gives nvcc `-ccbin $CC`, which beats CUDAHOSTCXX. The last such option counts.
+        host_compiler = self.planned.variables.get("CUDAHOSTCXX", toolchain.real_cxx)
+        for_nvcc = []
+        if host_compiler != toolchain.real_cxx:
+            for_nvcc = ["-ccbin", host_compiler]
+        self._write_cached_compiler(toolchain.cc, [])
+        self._write_cached_compiler(toolchain.cxx, [])
+        self._write_cached_compiler(f"{toolchain.gpu_home}/bin/nvcc", for_nvcc)
+
+    def _write_cached_compiler(self, compiler: str, last_options: Sequence[str]) -> None:
+        start = shlex.join([str(self.layout.tools_bin / "ccache"), compiler])
+        script = f'#!/bin/sh\nexec {start} "$@" {shlex.join(last_options)}\n'
+        files.write_text(self.layout.cached_compilers / Path(compiler).name, script, 0o777)
+
+
+def _is_staging_damaged(folder: Path) -> bool:
+    """Tell whether the wheels that were unpacked into a folder have lost a file, or have a changed one."""
+    for info in folder.glob("*.dist-info"):
+        hashes = checksums.parse_record(files.text_of(info / "RECORD"))
+        inside = {name: sha256 for name, sha256 in hashes.items() if not name.startswith("..")}
+        if not inside or checksums.list_mismatches(folder, inside):
+            return True
+    return False
