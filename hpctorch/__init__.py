@@ -1,3 +1,3 @@
 """Build PyTorch and torchvision from source on HPC clusters."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

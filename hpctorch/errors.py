@@ -37,7 +37,7 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + number
 
 
-def reported(message: str, exit_code: int) -> HpctorchError:
+def rebuild_error(message: str, exit_code: int) -> HpctorchError:
     """Rebuild the error of a job or a container, so that the command that started it can raise the error again."""
     if exit_code == UsageError.exit_code:
         return UsageError(message)

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Mapping
 
 from hpctorch.diagnose.doctor import survey
-from hpctorch.diagnose.doctor.report import examine
-from hpctorch.finding import concerns
+from hpctorch.diagnose.doctor.report import make_reports
+from hpctorch.finding import select_concerns
 from hpctorch.system.executor import Executor
 
 
@@ -23,10 +23,10 @@ def apply(fabric: str | None = None) -> dict[str, str | None]:
         raise RuntimeError("call hpctorch.fabric.apply() before importing torch")
 
     def take_survey(variables: Mapping[str, str]) -> list[survey.Survey]:
-        return survey.take(Executor().with_env(variables), [sys.executable], cwd=os.getcwd())
+        return survey.run_survey(Executor().with_env(variables), [sys.executable], cwd=os.getcwd())
 
-    report = examine(take_survey, fabric)[0]
-    for finding in concerns(report.findings):
+    report = make_reports(take_survey, fabric)[0]
+    for finding in select_concerns(report.findings):
         warnings.warn(str(finding), RuntimeWarning, stacklevel=2)
     advice = report.advice
     for name in advice.unset:

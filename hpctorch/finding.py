@@ -36,10 +36,10 @@ class Finding:
         return "\n".join(lines)
 
 
-def faults(findings: list[Finding]) -> list[Finding]:
+def select_faults(findings: list[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.level == FAULT]
 
 
-def concerns(findings: list[Finding]) -> list[Finding]:
+def select_concerns(findings: list[Finding]) -> list[Finding]:
     """Return the findings that the user must see: faults, warnings and unknowns."""
     return [finding for finding in findings if finding.level in (FAULT, WARNING, UNKNOWN)]

@@ -59,7 +59,7 @@ def is_secret(name: str, value: str = "") -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value)) or redact(value) != value
 
 
-def values_in(variables: Mapping[str, str]) -> list[str]:
+def list_secret_values(variables: Mapping[str, str]) -> list[str]:
     """List the values of the secret variables, so that they can be recognised in other text. Paths are left out."""
     values = []
     for name, value in variables.items():

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterable
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+def find_nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Find the choice that is most like the word, ignoring case. Return None if no choice is close enough."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
@@ -18,13 +18,13 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Write the end of a message about a wrong name: the nearest valid name, or else all valid names."""
     known = sorted(choices)
-    match = nearest(word, known)
+    match = find_nearest(word, known)
     if match:
         return f"did you mean '{match}'?"
     return f"known: {', '.join(known) or 'none'}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
@@ -33,14 +33,14 @@ def duration(seconds: float) -> str:
     return f"{minutes} min"
 
 
-def size(count: float) -> str:
+def format_size(count: float) -> str:
     """Format a number of bytes as GB or MB."""
     if count >= 2**30:
         return f"{count / 2**30:.1f} GB"
     return f"{count / 2**20:.0f} MB"
 
 
-def last_lines(text: str, count: int = 10) -> str:
+def indent_last_lines(text: str, count: int = 10) -> str:
     """Indent the last lines of a program's output, to go under a message. Blank lines are left out."""
     lines = [line for line in text.splitlines() if line.strip()]
     return "\n".join(f"  {line}" for line in lines[-count:])

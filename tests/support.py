@@ -242,7 +242,11 @@ class User:
             "XDG_",
         )
         self.env = {
-            **{name: value for name, value in shell.scrubbed(os.environ).items() if not name.startswith(foreign)},
+            **{
+                name: value
+                for name, value in shell.scrub_environment(os.environ).items()
+                if not name.startswith(foreign)
+            },
             **LOOPBACK_MPI,
             "HOME": str(self.home),
             "USER": psutil.Process().username(),

@@ -4,13 +4,13 @@ import pytest
 from hpctorch_mpi import launcher
 from support import write
 
-from hpctorch.plan.planner import dry_plan
-from hpctorch.site.load import load
+from hpctorch.plan.planner import make_dry_plan
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.mpi_backend import UPSTREAM_FILE
 
 
 def list_packages(*settings):
-    return list(dry_plan(load("local", ["torchvision=false", *settings], {}).site({})).packages)
+    return list(make_dry_plan(load_site_profile("local", ["torchvision=false", *settings], {}).site({})).packages)
 
 
 @pytest.mark.parametrize(

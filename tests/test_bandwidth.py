@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpctorch.diagnose.doctor.bandwidth import SOCKETS, Measurement, NodeResult, judge, nccl_transport
+from hpctorch.diagnose.doctor.bandwidth import SOCKETS, Measurement, NodeResult, judge_bandwidth, parse_nccl_transport
 
 NO_DEVICE = ["NET/Plugin: Could not find: libnccl-net.so", "NET/IB : No device found.", "Using network Socket"]
 
@@ -17,7 +17,7 @@ def measured(backend, text="", rates=(None, None), uses_ip=False):
 
 
 def test_bus_bandwidth_is_that_of_nccl_tests():
-    assert measured("nccl").bus_bandwidth(10**9) == pytest.approx(17.5)
+    assert measured("nccl").compute_bus_bandwidth(10**9) == pytest.approx(17.5)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_bus_bandwidth_is_that_of_nccl_tests():
     ],
 )
 def test_the_transport_is_read_from_nccls_log(lines, transport):
-    assert nccl_transport(log(*lines)) == transport
+    assert parse_nccl_transport(log(*lines)) == transport
 
 
 @pytest.mark.parametrize(
@@ -50,14 +50,14 @@ def test_the_transport_is_read_from_nccls_log(lines, transport):
     ],
 )
 def test_sockets_beside_a_fast_network_are_a_fault_with_a_cause(fabric, lines, env, cause):
-    (finding,) = judge(measured("nccl", log(*lines)), [fabric], env)
+    (finding,) = judge_bandwidth(measured("nccl", log(*lines)), [fabric], env)
     assert (finding.level, cause in finding.summary) == ("fault", True)
 
 
 def test_sockets_are_no_fault_for_gloo_or_without_a_fast_network():
-    assert not list(judge(measured("gloo", uses_ip=True), ["efa"], {}))
-    assert not list(judge(measured("nccl", log(*NO_DEVICE)), [], {}))
-    assert not list(judge(measured("mpi"), ["efa"], {}))
+    assert not list(judge_bandwidth(measured("gloo", uses_ip=True), ["efa"], {}))
+    assert not list(judge_bandwidth(measured("nccl", log(*NO_DEVICE)), [], {}))
+    assert not list(judge_bandwidth(measured("mpi"), ["efa"], {}))
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_sockets_are_no_fault_for_gloo_or_without_a_fast_network():
     [([9, 2, 2], ["n2"]), ([2, 9, 9, 9, 2], ["n0"]), ([9, 8, 9, 7], []), ([9, 2, 9, 9], []), ([2, 2, 2], [])],
 )
 def test_a_node_is_slow_if_both_of_its_pairs_are(rates, slow):
-    assert [each.summary.split()[0] for each in judge(measured("gloo", rates=rates), [], {})] == slow
+    assert [each.summary.split()[0] for each in judge_bandwidth(measured("gloo", rates=rates), [], {})] == slow

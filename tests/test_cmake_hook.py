@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, run, tool, write
 
-from hpctorch.plan.planner import dry_plan
-from hpctorch.site.load import load
+from hpctorch.plan.planner import make_dry_plan
+from hpctorch.site.load import load_site_profile
 
 HOOK_VARIABLES = ("CMAKE_PROJECT_INCLUDE", "CMAKE_TOOLCHAIN_FILE")
 
@@ -42,7 +42,7 @@ def test_the_hook_reaches_a_torch_that_reads_the_environment_only_after_project(
     late = 'project(Torch C CXX)\nset(CMAKE_PROJECT_INCLUDE "$ENV{CMAKE_PROJECT_INCLUDE}")\n'
     report = 'get_directory_property(options LINK_OPTIONS)\nmessage("options=${options}")\n'
     write(tmp_path / "CMakeLists.txt", f"cmake_minimum_required(VERSION 3.27)\n{late}{report}")
-    variables = dry_plan(load("local", ["torch.version=2.12.0"], {}).site({})).first.variables
+    variables = make_dry_plan(load_site_profile("local", ["torch.version=2.12.0"], {}).site({})).first.variables
     hooks = {name: f"{ROOT}/hpctorch/data/{Path(variables[name]).name}" for name in HOOK_VARIABLES}
     cmake = tool("cmake", "cmake") / "bin/cmake"
     assert "-znoexecstack" in run(cmake, "-S", tmp_path, "-B", tmp_path / "build", env={**os.environ, **hooks}).stderr

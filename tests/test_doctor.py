@@ -10,7 +10,7 @@ import pytest
 from support import HPCTORCH, OLD_LAYOUT, bad_patchelf, library, run, tool, write
 
 from hpctorch.diagnose.doctor import loading, survey
-from hpctorch.diagnose.doctor.report import examine
+from hpctorch.diagnose.doctor.report import make_reports
 from hpctorch.system.executor import Executor
 
 TORCH = """
@@ -200,8 +200,8 @@ def test_the_hardware_is_read_from_files(user):
     }
     for name, text in stand_in_root.items():
         write(user.folder / "root" / name, text)
-    (report,) = examine(
-        lambda _: survey.take(Executor(user.env), [sys.executable], cwd="/", root=str(user.folder / "root"))
+    (report,) = make_reports(
+        lambda _: survey.run_survey(Executor(user.env), [sys.executable], cwd="/", root=str(user.folder / "root"))
     )
     assert {
         "fabric": "efa",
@@ -244,9 +244,9 @@ def test_verify_takes_doctors_faults_for_faults_but_for_an_absent_driver(user, l
     else:
         plugin(user.folder / "site-libs", library(user.folder / "elsewhere" / lacking, ""))
     executor = Executor({**user.env, "LD_LIBRARY_PATH": str(user.folder / "site-libs")})
-    (seen,) = survey.take(executor, [sys.executable], cwd=user.folder)
+    (seen,) = survey.run_survey(executor, [sys.executable], cwd=user.folder)
     has_driver = lacking == "libcuda.so.1" and ctypes.util.find_library("cuda")
-    assert [finding.level for finding in loading.misgivings(seen)] == ([] if has_driver else [level])
+    assert [finding.level for finding in loading.find_build_problems(seen)] == ([] if has_driver else [level])
 
 
 def test_a_library_that_asks_for_an_executable_stack_is_named(user):

@@ -287,7 +287,7 @@ def test_a_traceback_counts_before_a_complaint_of_the_shell():
     ("after", "is_success"), [("", True), ("\n[notice] A new pip\n", True), ("Initializing distributed: 1/8\n", False)]
 )
 def test_a_log_ends_in_a_success_only_if_nothing_has_started_since(after, is_success):
-    assert logs.read(io.BytesIO(f"Successfully installed six-1\n{after}".encode())).ends_in_success == is_success
+    assert logs.analyse_log(io.BytesIO(f"Successfully installed six-1\n{after}".encode())).ends_in_success == is_success
 
 
 def test_an_unknown_failure_shows_the_first_real_error(user):

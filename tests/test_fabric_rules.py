@@ -8,8 +8,8 @@ from packaging.specifiers import SpecifierSet
 
 from hpctorch import data
 from hpctorch.diagnose.doctor import fabric
-from hpctorch.diagnose.doctor.loading import interfaces_of
-from hpctorch.probes.importer import plugin_names
+from hpctorch.diagnose.doctor.loading import get_accepted_interfaces
+from hpctorch.probes.importer import list_plugin_names
 
 RULES = [rule for rules in data.fabrics().rules.values() for rule in rules]
 SWITCHES = ["aws_build", "sync_memops", "static_nccl", "rocm", "only_named_ofi", "usable_ofi"]
@@ -79,13 +79,13 @@ def test_a_stack_of_2022_needs_the_variables_that_a_recent_one_sets_by_itself():
         "FI_PROVIDER": "efa",
         "NCCL_PROTO": "simple",
     }
-    assert advise("efa", RECENT).as_shell() == []
+    assert advise("efa", RECENT).to_shell_commands() == []
 
 
 def test_an_old_job_script_on_a_recent_stack_loses_only_what_would_abort():
     script = {"FI_EFA_MTU_SIZE": "8928", "NCCL_PROTO": "Simple", "RDMAV_FORK_SAFE": "1", "FI_PROVIDER": "efa"}
     advice = advise("efa", RECENT, script)
-    assert advice.as_shell() == ["unset FI_EFA_MTU_SIZE"]
+    assert advice.to_shell_commands() == ["unset FI_EFA_MTU_SIZE"]
     warned = {finding.summary.partition(":")[0] for finding in advice.findings if finding.level == "warning"}
     assert warned == {"NCCL_PROTO", "RDMAV_FORK_SAFE"}
 
@@ -99,13 +99,13 @@ def test_an_adapter_that_would_also_select_others_is_doubted(value, is_doubted):
 
 def test_optional_variables_are_mentioned_and_not_exported():
     advice = advise("infiniband", RECENT | {"nccl": "2.22.3"})
-    assert (advice.as_shell(), [finding.level for finding in advice.findings]) == ([], ["note"])
+    assert (advice.to_shell_commands(), [finding.level for finding in advice.findings]) == ([], ["note"])
 
 
 def test_a_later_nccl_never_takes_older_plugin_interfaces_and_an_unknown_one_gets_no_guess():
-    taken = [interfaces_of(f"2.{minor}.1") for minor in range(18, 31)]
+    taken = [get_accepted_interfaces(f"2.{minor}.1") for minor in range(18, 31)]
     assert all(a[0] <= b[0] and a[-1] <= b[-1] for a, b in zip(taken, taken[1:]))
-    assert interfaces_of("9.0.0") is None
+    assert get_accepted_interfaces("9.0.0") is None
 
 
 @pytest.mark.parametrize(
@@ -119,4 +119,4 @@ def test_a_later_nccl_never_takes_older_plugin_interfaces_and_an_unknown_one_get
     ],
 )
 def test_plugin_names(setting, nccl, names):
-    assert plugin_names(setting, nccl, "nccl") == names
+    assert list_plugin_names(setting, nccl, "nccl") == names

@@ -11,7 +11,7 @@ from support import is_running, run, wait_for, write
 
 from hpctorch.envs import runtimes
 from hpctorch.errors import BuildError, CommandFailed, WorkspaceBusy
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.system import elf, files
 from hpctorch.system.executor import Executor, Log
 from hpctorch.workspace import history
@@ -95,8 +95,12 @@ def test_libstdcxx_is_replaced_only_by_a_newer_one_and_never_through_a_link(tmp_
     runtime(tmp_path / "libstdc++.so.6", compilers)
     compiler = write(tmp_path / "g++", f'#!/bin/sh\nexec g++ -B{tmp_path} "$@"\n', 0o755)
     assert bool(runtimes.repair(Executor(), compiler, tmp_path)) == (result == 30)
-    assert elf.newest(elf.defined_versions(tmp_path / "lib/libstdc++.so.6"), "GLIBCXX") == (3, 4, result)
-    assert elf.newest(elf.defined_versions(cached), "GLIBCXX") == (3, 4, 29)
+    assert elf.find_newest_version(elf.read_defined_versions(tmp_path / "lib/libstdc++.so.6"), "GLIBCXX") == (
+        3,
+        4,
+        result,
+    )
+    assert elf.find_newest_version(elf.read_defined_versions(cached), "GLIBCXX") == (3, 4, 29)
 
 
 def test_no_workspace_is_lost_when_several_are_remembered_at_once(tmp_path, monkeypatch):
@@ -104,7 +108,7 @@ def test_no_workspace_is_lost_when_several_are_remembered_at_once(tmp_path, monk
     roots = [tmp_path / f"ws{number}" for number in range(8)]
     for root in roots:
         write(root / "state/workspace.json", '{"steps": {}}')
-    profiles = [load("local", [f"paths.workspace={root}"]) for root in roots]
+    profiles = [load_site_profile("local", [f"paths.workspace={root}"]) for root in roots]
     write_record = files.write_record
     monkeypatch.setattr(files, "write_record", lambda *arguments: (time.sleep(0.05), write_record(*arguments)))
     with ThreadPoolExecutor(len(roots)) as pool:
@@ -120,5 +124,5 @@ def test_a_record_is_written_where_nothing_can_be_locked(tmp_path, monkeypatch):
 
     monkeypatch.setattr(fcntl, "flock", refuse)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    history.remember(load("local"))
+    history.remember(load_site_profile("local"))
     assert history.read().workspaces

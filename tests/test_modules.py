@@ -5,7 +5,7 @@ from support import LMOD, run, tool, write
 
 from hpctorch.cluster import shell
 from hpctorch.errors import BuildError
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 
 MODULES = {
     "CUDA/11.5": "setenv CUDA_IS 11.5",
@@ -28,8 +28,8 @@ def enter(request, user):
         script = f". {home}/init/bash; {f'module load {already};' if already else ''} env -0"
         pairs = run("bash", "-c", script, env=user.env).stdout.split("\0")
         caller = {**dict(pair.split("=", 1) for pair in pairs if pair), **variables}
-        site = load(str(user.profile(modules=modules, setup=list(setup))), (), caller).site(caller)
-        return shell.enter(site, caller)
+        site = load_site_profile(str(user.profile(modules=modules, setup=list(setup))), (), caller).site(caller)
+        return shell.load_site_environment(site, caller)
 
     return enter
 

@@ -11,10 +11,10 @@ import yaml
 from support import HPCTORCH, LMOD, ROOT, User, tool, write
 
 from hpctorch.errors import UsageError
-from hpctorch.plan.facts import Allowance, Facts, Toolchain
+from hpctorch.plan.facts import Facts, ResourceLimits, Toolchain
 from hpctorch.plan.planner import make_plan
-from hpctorch.site.detect import this_site
-from hpctorch.site.load import load
+from hpctorch.site.detect import detect_site
+from hpctorch.site.load import load_site_profile
 from hpctorch.slurm import batch
 
 
@@ -81,7 +81,7 @@ def test_it_does_without_slurm_and_modules(user):
     for name in ("mpicc", "mpicxx", "mpirun"):
         write(user.folder / "my mpi" / name, "", 0o755)
     user.hpctorch("site", "new", "a", env={"PATH": str(user.folder / "my mpi")})
-    site = load("a", environ=user.env).site(user.env)
+    site = load_site_profile("a", environ=user.env).site(user.env)
     assert (site.slurm, site.modules, site.compilers.cxx) == (None, None, f"{user.folder}/my mpi/mpicxx")
     assert site.mpi.launcher == f"'{user.folder}/my mpi/mpirun'"
     assert "load a compiler and an MPI" in user.hpctorch("site", "new", "b", env={"PATH": "/none"}, code=1).stderr
@@ -92,8 +92,8 @@ def test_a_machine_is_recognised_by_the_nearest_profile_and_never_by_a_guess(use
     said = user.hpctorch("build", code=2).stderr
     assert all(words in said for words in ("no profile recognises this machine", "site new", "--site local"))
     env = {**user.env, "SYSTEMNAME": "jurecadc"}
-    assert this_site(env) == "jureca-dc"
-    assert this_site({**env, "SYSTEMNAME": "juwelsbooster"}) == "juwels-booster"
+    assert detect_site(env) == "jureca-dc"
+    assert detect_site({**env, "SYSTEMNAME": "juwelsbooster"}) == "juwels-booster"
     assert "build --site jureca-dc" in user.hpctorch("build", "--dry-run", env=env).stdout
 
     own = user.home / ".config/hpctorch/sites"
@@ -101,10 +101,10 @@ def test_a_machine_is_recognised_by_the_nearest_profile_and_never_by_a_guess(use
         own / "mine.yaml",
         f"detect: {{hostname: '{socket.gethostname()[0]}*', files: {{{write(own / 'n', 'x1')}: x*}}}}",
     )
-    assert this_site(env) == "mine"
+    assert detect_site(env) == "mine"
     write(own / "jureca-dc.yaml", "extends: jureca-dc")
     with pytest.raises(UsageError, match="matches the sites jureca-dc, mine"):
-        this_site(env)
+        detect_site(env)
 
 
 @pytest.mark.parametrize(
@@ -127,18 +127,21 @@ def test_bash_completes(user, line, expected):
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("sbatch/*")) if path.stem != "build_torch"])
 def test_a_shipped_profile_leaves_nothing_open_and_slurm_understands_its_script(user, slurm, name):
     """With stand-ins for its inputs, and for the variables that the machine and its modules set."""
-    profile = load(name, [f"inputs.{each}=/{each}" for each in load(name, (), {}).missing], {"USER": "u"})
+    profile = load_site_profile(
+        name, [f"inputs.{each}=/{each}" for each in load_site_profile(name, (), {}).missing], {"USER": "u"}
+    )
     env = {each: f"/{each.lower()}" for each in profile.variables()}
     site = profile.site(env, env, strict=("paths", "slurm"))
     plan = make_plan(
-        site, Facts(Toolchain("/bin/cc", "/bin/CC", "/bin/g++", "id", gpu_home="/gpu"), allowance=Allowance(8, 2**36))
+        site,
+        Facts(Toolchain("/bin/cc", "/bin/CC", "/bin/g++", "id", gpu_home="/gpu"), allowance=ResourceLimits(8, 2**36)),
     )
     assert not [value for each in plan.packages.values() for value in each.variables.values() if set("$<") & set(value)]
     assert plan.first.variables[f"USE_{site.gpu.kind.upper()}"] == "1"
 
     # This Slurm has other partitions and smaller nodes, but it refuses an option or a value that it cannot parse.
-    options = {key: value for key, value in batch.options(site).items() if key not in ("constraint", "qos")}
-    script = write(user.folder / "job", batch.script(options, ["true"]))
+    options = {key: value for key, value in batch.make_build_options(site).items() if key not in ("constraint", "qos")}
+    script = write(user.folder / "job", batch.render_build_script(options, ["true"]))
     user.run("sbatch", "--test-only", "--partition=a100", "--cpus-per-task=1", "--mem=1G", script, env=slurm)
 
 

@@ -4,17 +4,17 @@ from types import SimpleNamespace
 import pytest
 from support import write
 
-from hpctorch.cluster.allowance import allowance
+from hpctorch.cluster.allowance import measure_resource_limits
 from hpctorch.diagnose import configured
 from hpctorch.envs import prefixes
 from hpctorch.errors import UsageError
-from hpctorch.finding import faults
+from hpctorch.finding import select_faults
 from hpctorch.plan import versions
-from hpctorch.plan.facts import Allowance, Checkout, Facts, Toolchain
+from hpctorch.plan.facts import Checkout, Facts, ResourceLimits, Toolchain
 from hpctorch.plan.planner import make_plan
 from hpctorch.probes.verify import runs_on
 from hpctorch.secrets import is_secret, redact
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.slurm import batch
 from hpctorch.slurm.client import JobEnvironment
 
@@ -24,7 +24,7 @@ GB = 2**30
 
 
 def plan(*settings, toolchain=TOOLCHAIN, **facts):
-    return make_plan(load("local", settings, {}).site({}, {}), Facts(toolchain, **facts))
+    return make_plan(load_site_profile("local", settings, {}).site({}, {}), Facts(toolchain, **facts))
 
 
 def checkout(version):
@@ -55,7 +55,7 @@ def test_the_version_comes_from_the_tag_or_the_sources():
     with pytest.raises(UsageError, match=r"is 1.13.1, but these sources are torch 1.12"):
         plan("torch.version=1.13.1", "torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
     with pytest.raises(UsageError, match="too old"):
-        versions.release("1.11.0")
+        versions.find_release_row("1.11.0")
 
 
 def test_packages_follow_the_release_and_the_checkout():
@@ -69,7 +69,7 @@ def test_packages_follow_the_release_and_the_checkout():
 
 
 def test_the_defaults_follow_the_cpu():
-    site = load("local", [], {}).site({}, {})
+    site = load_site_profile("local", [], {}).site({}, {})
     x86, arm = (make_plan(replace(site, cpu=cpu), Facts(TOOLCHAIN)) for cpu in ("x86_64", "aarch64"))
     assert (x86.first.variables["BLAS"], "mold" in x86.install.tools) == ("MKL", True)
     assert (arm.first.variables["BLAS"], arm.first.variables["USE_MKLDNN"]) == ("OpenBLAS", "1")
@@ -111,8 +111,8 @@ def test_which_gpu_runs_which_code(target, gpu, runs):
 
 
 def test_an_account_with_a_hyphen_leaves_no_variable_in_a_path():
-    assert "project_dir" in load("jureca-dc", ["inputs.account=a-b"], {}).missing
-    profile = load("jureca-dc", ["inputs.account=a-b"], {"PROJECT_a-b": "/p/a-b"})
+    assert "project_dir" in load_site_profile("jureca-dc", ["inputs.account=a-b"], {}).missing
+    profile = load_site_profile("jureca-dc", ["inputs.account=a-b"], {"PROJECT_a-b": "/p/a-b"})
     assert profile.inputs["project_dir"] == "/p/a-b"
 
 
@@ -153,8 +153,11 @@ def test_flash_attn_is_compiled_for_the_sites_gpus_and_apex_is_nvidias():
 
 def test_a_job_that_continues_another_has_its_options_and_starts_after_it():
     chosen = {"comment": 'a "b" \\c #d=e', "exclusive": "true", "output": "/a b/100%%"}
-    script = batch.script({**chosen, "hold": "true"}, [])
-    assert batch.continuing(batch.options_in(script), "7") == {**chosen, "dependency": "afterany:7"}
+    script = batch.render_build_script({**chosen, "hold": "true"}, [])
+    assert batch.make_successor_options(batch.parse_script_options(script), "7") == {
+        **chosen,
+        "dependency": "afterany:7",
+    }
 
 
 def test_rocm_is_hipified_first():
@@ -165,7 +168,7 @@ def test_rocm_is_hipified_first():
 
 def test_fingerprints_hold_what_shapes_the_wheel_and_nothing_else():
     usual = plan()
-    assert plan("slurm.time=5", "paths.tmp=/x", "torch.env.MAX_JOBS=3", allowance=Allowance(9, GB)).id == usual.id
+    assert plan("slurm.time=5", "paths.tmp=/x", "torch.env.MAX_JOBS=3", allowance=ResourceLimits(9, GB)).id == usual.id
     assert plan("torch.env.USE_KINETO=0").first.fingerprint != usual.first.fingerprint
     assert plan(toolchain=replace(TOOLCHAIN, programs={"c++": "other"})).first.fingerprint != usual.first.fingerprint
     for setting in ("run_env.A=1", "torchvision.env.A=1"):
@@ -184,7 +187,7 @@ def test_fingerprints_hold_what_shapes_the_wheel_and_nothing_else():
     ],
 )
 def test_the_job_count_fits_cpus_and_memory(settings, cpus, gigabytes, jobs):
-    variables = plan(*settings, allowance=Allowance(cpus, gigabytes * GB)).first.variables
+    variables = plan(*settings, allowance=ResourceLimits(cpus, gigabytes * GB)).first.variables
     assert variables["MAX_JOBS"] == variables["CMAKE_BUILD_PARALLEL_LEVEL"] == jobs
 
 
@@ -193,8 +196,10 @@ def test_the_allowance_is_the_least_of_slurm_and_any_cgroup_above(tmp_path):
     write(tmp_path / "sys/fs/cgroup/job/step/memory.max", "max\n")
     write(tmp_path / "sys/fs/cgroup/job/memory.max", f"{GB}\n")
     job = {"SLURM_JOB_ID": "1", "SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "256"}
-    assert allowance(JobEnvironment({**job, "SLURMD_NODENAME": "n1"}), tmp_path) == Allowance(1, 256 * 2**20)
-    assert allowance(JobEnvironment(job), tmp_path).memory == GB  # a salloc shell on the login node
+    assert measure_resource_limits(JobEnvironment({**job, "SLURMD_NODENAME": "n1"}), tmp_path) == ResourceLimits(
+        1, 256 * 2**20
+    )
+    assert measure_resource_limits(JobEnvironment(job), tmp_path).memory == GB  # a salloc shell on the login node
 
 
 @pytest.mark.parametrize(
@@ -202,7 +207,7 @@ def test_the_allowance_is_the_least_of_slurm_and_any_cgroup_above(tmp_path):
     [("90", 5400), ("2:30", 150), ("2:00:00", 7200), ("1-2", 93600), ("1-0:5", 86700), ("0", None)],
 )
 def test_time_limits(limit, seconds):
-    assert batch.seconds_of(limit) == seconds
+    assert batch.parse_time_limit(limit) == seconds
 
 
 @pytest.mark.parametrize(
@@ -222,7 +227,7 @@ def test_a_dropped_or_displaced_feature_is_a_fault(tmp_path, macros, cache, wron
     write(tmp_path / configured.MACROS, "".join(f'  {{"{key}", "{value}"}}, \\\n' for key, value in macros.items()))
     write(tmp_path / "CMakeCache.txt", "".join(f"{key}:FILEPATH={value}\n" for key, value in cache.items() if value))
     asked = plan(*CUDA, "cuda.nccl=/nccl", "cuda.cudnn=/cudnn").first.variables
-    assert [finding.name for finding in faults(list(configured.compare(tmp_path, asked, "")))] == wrong
+    assert [finding.name for finding in select_faults(list(configured.check_features(tmp_path, asked, "")))] == wrong
 
 
 @pytest.mark.parametrize(
@@ -250,4 +255,4 @@ def test_a_package_from_a_url_is_pinned_to_that_url(tmp_path):
     packages = tmp_path / "lib/python3.11/site-packages"
     write(packages / "plain-1.0.dist-info/METADATA", "")
     write(packages / "six-1.16.0.dist-info/direct_url.json", '{"url": "file:///own/six.whl", "archive_info": {}}')
-    assert prefixes.pins(tmp_path, ())[1] == ["plain==1.0", "six @ file:///own/six.whl"]
+    assert prefixes.list_pins(tmp_path, ())[1] == ["plain==1.0", "six @ file:///own/six.whl"]

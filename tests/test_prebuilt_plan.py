@@ -10,8 +10,8 @@ from hpctorch.envs.pip import Pip
 from hpctorch.plan import routes
 from hpctorch.plan.facts import Toolchain
 from hpctorch.providers.official_wheels import OfficialWheels
-from hpctorch.providers.variants import Target, Unserved, choose, is_ideal, variant_of
-from hpctorch.site.load import load
+from hpctorch.providers.variants import NoMatchingWheel, Target, choose_wheel, find_variant, is_ideal
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.mpi_backend import UPSTREAM_FILE
 from hpctorch.slurm import batch
 from hpctorch.sources import cures
@@ -48,8 +48,8 @@ INDEX = [
 )
 def test_the_variant_suits_the_toolkit_and_the_gpu(site, variant):
     target = replace(SITE, **site)
-    chosen = choose(INDEX, target)
-    assert (variant_of(chosen, target), target.machine in chosen) == (variant, True)
+    chosen = choose_wheel(INDEX, target)
+    assert (find_variant(chosen, target), target.machine in chosen) == (variant, True)
 
 
 @pytest.mark.parametrize(
@@ -63,16 +63,16 @@ def test_the_variant_suits_the_toolkit_and_the_gpu(site, variant):
     ],
 )
 def test_what_no_wheel_serves_is_named(site, reason):
-    with pytest.raises(Unserved, match=reason):
-        choose(INDEX, replace(SITE, **site))
+    with pytest.raises(NoMatchingWheel, match=reason):
+        choose_wheel(INDEX, replace(SITE, **site))
 
 
 def test_a_cpu_site_takes_a_cuda_wheel_only_when_it_must_and_a_gpu_site_never_takes_a_cpu_wheel():
-    with pytest.raises(Unserved):
-        choose(wheels(""), SITE)
-    assert choose(wheels(""), SITE, settles=True) == wheels("")[0]
-    with pytest.raises(Unserved):
-        choose(wheels("cpu"), replace(SITE, **CUDA), settles=True)
+    with pytest.raises(NoMatchingWheel):
+        choose_wheel(wheels(""), SITE)
+    assert choose_wheel(wheels(""), SITE, settles=True) == wheels("")[0]
+    with pytest.raises(NoMatchingWheel):
+        choose_wheel(wheels("cpu"), replace(SITE, **CUDA), settles=True)
 
 
 @pytest.mark.parametrize(
@@ -102,10 +102,17 @@ def test_the_shipped_profiles_serve_unchanged_and_ask_for_minutes(user, name):
 
 
 def test_settings_that_only_a_source_build_honours_are_named_and_keep_it_from_being_advertised():
-    plain, tuned = (load("local", settings, {}).site({}) for settings in ([], ["torch.env={USE_X: 1, MAX_JOBS: 2}"]))
+    plain, tuned = (
+        load_site_profile("local", settings, {}).site({}) for settings in ([], ["torch.env={USE_X: 1, MAX_JOBS: 2}"])
+    )
     assert (routes.could_be_prebuilt(plain), routes.could_be_prebuilt(tuned)) == (True, False)
-    assert routes.ignored_settings(tuned) == ["torch.env.USE_X"]
-    assert batch.options(load("local", ["torch.prebuilt=true", "slurm.time=5"], {}).site({}))["time"] == "5"
+    assert routes.list_ignored_settings(tuned) == ["torch.env.USE_X"]
+    assert (
+        batch.make_build_options(load_site_profile("local", ["torch.prebuilt=true", "slurm.time=5"], {}).site({}))[
+            "time"
+        ]
+        == "5"
+    )
 
 
 def test_the_flag_keeps_the_profiles_own_place_for_the_wheels(user):
@@ -128,7 +135,7 @@ def test_the_sites_nccl_is_linked_in_only_if_it_suits_the_wheel(tmp_path, minor,
     write(packages / "nvidia_nccl_cu12-2.21.5.dist-info/METADATA", "")
     write(root / "include/nccl.h", f"#define NCCL_MAJOR 2\n#define NCCL_MINOR {minor}\n#define NCCL_PATCH 1\n")
     write(root / "lib/libnccl.so.2", f"NCCL version 2.{minor}.1+cuda{cuda}.2")
-    site = load("local", ["cuda.arch=8.0", f"cuda.nccl={root}"], {}).site({}, {})
+    site = load_site_profile("local", ["cuda.arch=8.0", f"cuda.nccl={root}"], {}).site({}, {})
     host = SimpleNamespace(site=site, toolchain=Toolchain("cc", "c++", "c++", ""))
     used = OfficialWheels(host, Pip(None, str(tmp_path), tmp_path, heard.append), "3.12").use_site_nccl(packages)
     assert said in heard[0]
@@ -141,9 +148,9 @@ def test_a_key_that_is_gone_says_so(user):
 
 
 def test_the_profile_can_name_the_variant():
-    assert variant_of(choose(INDEX, replace(SITE, **CUDA, variant="cu126")), SITE) == "cu126"
-    with pytest.raises(Unserved, match="there is no variant cu118, only cpu, cu126"):
-        choose(INDEX, replace(SITE, **CUDA, variant="cu118"))
+    assert find_variant(choose_wheel(INDEX, replace(SITE, **CUDA, variant="cu126")), SITE) == "cu126"
+    with pytest.raises(NoMatchingWheel, match="there is no variant cu118, only cpu, cu126"):
+        choose_wheel(INDEX, replace(SITE, **CUDA, variant="cu118"))
 
 
 def test_a_dry_run_refuses_a_patch_even_to_upstreams_backend(user):
@@ -155,7 +162,7 @@ def test_a_dry_run_refuses_a_patch_even_to_upstreams_backend(user):
 @pytest.mark.parametrize("python", ["py3-none", "cp310-abi3"])  # torchvision 0.29.2 has the first
 def test_a_wheel_for_many_pythons_is_taken(python):
     found = wheels("cpu", tags=f"{python}-manylinux_2_28_x86_64")
-    assert choose(found, SITE) == found[0]
+    assert choose_wheel(found, SITE) == found[0]
 
 
 def test_a_fork_with_its_own_cure_is_left_alone(tmp_path):
@@ -167,7 +174,7 @@ def test_a_fork_with_its_own_cure_is_left_alone(tmp_path):
     def needed(python, backend):
         write(tmp_path / "torch/distributed/distributed_c10d.py", python)
         write(tmp_path / "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp", backend)
-        return list(cures.needed(tmp_path))
+        return list(cures.find_needed_fixes(tmp_path))
 
     assert needed(helper + early + mpi, faulty) == ["subgroup-hang"]
     assert needed(mpi + helper + early, faulty) == ["subgroup-hang"]  # as from 2.14

@@ -9,7 +9,7 @@ from support import LAB, ROOT, write
 
 from hpctorch.errors import UsageError
 from hpctorch.site.expand import escape, expand, substitute
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.schema import SCHEMA
 
 SHIPPED = sorted(ROOT.glob("sites/*.yaml"))
@@ -23,7 +23,7 @@ def read(tmp_path, monkeypatch):
     def read(text, *settings, environ=None):
         path = tmp_path / "site.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load(str(path), settings, environ or {})
+        return load_site_profile(str(path), settings, environ or {})
 
     return read
 
@@ -144,15 +144,15 @@ def test_maps_merge_lists_replace_and_null_removes(read, tmp_path):
 )
 def test_a_wrong_setting_is_refused(setting, message):
     with pytest.raises(UsageError, match=message):
-        load("jureca-dc", [setting], {})
+        load_site_profile("jureca-dc", [setting], {})
 
 
 def test_search_order_and_extending_the_profile_that_is_hidden(tmp_path):
     write(tmp_path / "config/hpctorch/sites/a100.yaml", "extends: a100\nslurm: {qos: mine}\n")
     write(tmp_path / "centre/a100.yaml", "description: the centre's\n")
     environ = {"XDG_CONFIG_HOME": str(tmp_path / "config")}
-    assert {"qos": "mine", "partition": "a100"}.items() <= load("a100", (), environ).tree["slurm"].items()
-    assert "slurm" not in load("a100", (), {**environ, "HPCTORCH_SITES": str(tmp_path / "centre")}).tree
+    assert {"qos": "mine", "partition": "a100"}.items() <= load_site_profile("a100", (), environ).tree["slurm"].items()
+    assert "slurm" not in load_site_profile("a100", (), {**environ, "HPCTORCH_SITES": str(tmp_path / "centre")}).tree
 
 
 def test_each_section_expands_from_its_own_environment(read):
@@ -193,8 +193,8 @@ def test_missing_inputs_are_named_together_and_then_remembered(user):
 
 def test_an_input_default_may_build_on_another():
     environ = {"PROJECT_abc": "/p/abc", "USER": "me"}
-    assert list(load("jureca-dc", (), environ).missing_inputs()) == ["account", "project_dir"]
-    site = load("jureca-dc", ["inputs.account=abc"], environ).site(environ)
+    assert list(load_site_profile("jureca-dc", (), environ).missing_inputs()) == ["account", "project_dir"]
+    site = load_site_profile("jureca-dc", ["inputs.account=abc"], environ).site(environ)
     assert str(site.paths.workspace) == "/p/abc/me/hpctorch-jureca-dc"
 
 

@@ -8,9 +8,9 @@ import threading
 import pytest
 from support import commit, git, miniature, run, write
 
-from hpctorch.cli.display import Lines
+from hpctorch.cli.display import LineDisplay
 from hpctorch.commands.build import build
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.sources import folders
 from hpctorch.workspace.request import Request
 
@@ -157,8 +157,8 @@ def test_a_folder_that_is_edited_while_it_is_copied_is_copied_again(origin, user
         return write(stub, "int torch_stub;\n")
 
     monkeypatch.setattr(folders, "copy_folder", copy_during_an_edit_that_is_undone)
-    profile = load(str(user.profile(torch={"source": str(origin)}, torchvision=False)))
-    build(Request(profile, until="fetch"), Lines())
+    profile = load_site_profile(str(user.profile(torch={"source": str(origin)}, torchvision=False)))
+    build(Request(profile, until="fetch"), LineDisplay())
     assert (user.workspace / "src/torch/csrc/stub.c").read_text() == "int torch_stub;\n"
 
 

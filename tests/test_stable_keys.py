@@ -9,7 +9,7 @@ import pytest
 from hpctorch import data
 from hpctorch.plan.facts import SETUPTOOLS, Checkout, Environment, Facts, Toolchain
 from hpctorch.plan.planner import make_plan
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 
 TOOLCHAIN = Toolchain("/mpi/bin/mpicc", "/mpi/bin/mpicxx", "/usr/bin/g++", "compiler", "x86_64", mpi="header")
 CHECKOUTS = {
@@ -43,7 +43,9 @@ KNOWN = {
 
 @pytest.mark.parametrize("settings", KNOWN)
 def test_ids_and_keys_stay_what_they_are(settings):
-    site = load("local", ["paths.workspace=/ws", "torch.version=2.6.0", *settings.split()], {}).site({}, {})
+    site = load_site_profile("local", ["paths.workspace=/ws", "torch.version=2.6.0", *settings.split()], {}).site(
+        {}, {}
+    )
     plan = make_plan(replace(site, cpu="x86_64"), FACTS)
     assert [plan.id, *(package.key for package in plan.packages.values())] == KNOWN[settings]
 

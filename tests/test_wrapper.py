@@ -6,9 +6,9 @@ import subprocess
 import pytest
 from support import run, write
 
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.slurm import batch
-from hpctorch.slurm.launching import wrapper_script
+from hpctorch.slurm.launching import render_wrapper_script
 
 STEP = {
     "SLURM_JOB_ID": "77",
@@ -27,7 +27,7 @@ NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 @pytest.fixture
 def wrapper(tmp_path):
     write(tmp_path / "getent", "#!/bin/sh\n", 0o755)  # a stand-in for a name service that knows every node
-    return write(tmp_path / "hpctorch-run", wrapper_script(), 0o755)
+    return write(tmp_path / "hpctorch-run", render_wrapper_script(), 0o755)
 
 
 def seen(wrapper, **variables):
@@ -104,6 +104,6 @@ def test_the_exit_code_the_arguments_and_signals_pass_through(wrapper):
 )
 def test_a_training_job_has_a_task_for_each_gpu(site, settings, expected):
     typed = [each.partition("=")[0].removeprefix("slurm.") for each in settings]
-    options, _ = batch.for_training(load(site, settings, {}).site({}), typed, one_task=False)
+    options, _ = batch.make_training_options(load_site_profile(site, settings, {}).site({}), typed, one_task=False)
     assert expected.items() <= options.items()
     assert not {"requeue", "signal"} & set(options)

@@ -4,10 +4,10 @@ import io
 import sys
 from pathlib import Path
 
-from hpctorch.commands.sbatch import portable_script
+from hpctorch.commands.sbatch import make_portable_script
 from hpctorch.diagnose import logs
-from hpctorch.diagnose.logs.patterns import sections
-from hpctorch.site.load import load
+from hpctorch.diagnose.logs.patterns import list_sections
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.lookup import SHIPPED
 from hpctorch.site.schema import SCHEMA
 
@@ -16,8 +16,8 @@ DEFAULT_SITE = "a100"
 
 
 def wrapper(name, usage):
-    profile = load(str(SHIPPED / f"{name}.yaml"), environ={})
-    shebang, rest = portable_script(profile, ["--site", name]).split("\n", 1)
+    profile = load_site_profile(str(SHIPPED / f"{name}.yaml"), environ={})
+    shebang, rest = make_portable_script(profile, ["--site", name]).split("\n", 1)
     header = [
         f"Made by `make sbatch` from sites/{name}.yaml. Its arguments go to `hpctorch build`:",
         f"  {usage}",
@@ -27,7 +27,9 @@ def wrapper(name, usage):
 
 
 def sbatch():
-    names = [path.stem for path in sorted(SHIPPED.glob("*.yaml")) if "slurm" in load(str(path), environ={}).tree]
+    names = [
+        path.stem for path in sorted(SHIPPED.glob("*.yaml")) if "slurm" in load_site_profile(str(path), environ={}).tree
+    ]
     usage = "sbatch [-A ACCOUNT] [-p PARTITION] sbatch/build_torch.sbatch [--site NAME] [--set KEY=VALUE]..."
     return {
         "sbatch/build_torch.sbatch": wrapper(DEFAULT_SITE, usage),
@@ -73,7 +75,8 @@ def reference():
     lines = [
         "# Profile reference",
         "",
-        "Made by `make docs` from `hpctorch/site/schema.json`. [Writing a profile](../writing-profiles.md) has the rules.",
+        "Made by `make docs` from `hpctorch/site/schema.json`.",
+        "[Writing a profile](../writing-profiles.md) has the rules.",
         "",
         *key_table((name, SCHEMA["properties"][name]) for name, keys in sections.items() if not keys),
     ]
@@ -90,7 +93,7 @@ def list_failures():
         "Made by `make docs` from `hpctorch/data`, which has the rules of [`explain`](../diagnosis.md#explain).",
         "Keys such as `cuda.arch` are those of a [profile](profile.md). Causes and fixes are model-labelled.",
     ]
-    for section, rows in sections():
+    for section, rows in list_sections():
         lines += ["", f"## {section}"]
         for row in rows:
             example = ["```text", row.example.strip(), "```"]

@@ -34,7 +34,7 @@ def _complete_value(prefix: str, action: argparse.Action, parsed_args: argparse.
 def _list_sites() -> list[str]:
     from hpctorch.site import lookup
 
-    return list(lookup.all_sites(os.environ))
+    return list(lookup.find_all_sites(os.environ))
 
 
 def _list_profile_keys() -> list[str]:
@@ -54,12 +54,12 @@ def _list_profile_keys() -> list[str]:
 
 
 def _list_input_keys(site: str | None) -> list[str]:
-    from hpctorch.site.load import load
+    from hpctorch.site.load import load_site_profile
 
     if not site:
         return []
     try:
-        profile = load(site)
+        profile = load_site_profile(site)
     except UsageError:
         return []
     inputs = {**profile.inputs, **profile.missing}

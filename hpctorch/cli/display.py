@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from hpctorch.text import duration
+from hpctorch.text import format_duration
 from hpctorch.workspace.runs import Display, Progress
 
 SECONDS_BETWEEN_LINES = 60
@@ -17,7 +17,7 @@ SECONDS_BETWEEN_LINES = 60
 def open_display() -> Iterator[Display]:
     """Yield the display that suits stderr, and take a progress bar down afterwards."""
     if not sys.stderr.isatty():
-        yield Lines()
+        yield LineDisplay()
         return
     display = BarDisplay()
     try:
@@ -32,11 +32,11 @@ def format_progress(progress: Progress) -> str:
         return ""
     text = f"{progress.done}/{progress.total}"
     if progress.seconds_left is not None:
-        text += f", about {duration(progress.seconds_left)} left"
+        text += f", about {format_duration(progress.seconds_left)} left"
     return text
 
 
-class Lines:
+class LineDisplay:
     """A display for logs and pipes. It prints a line for each new step, and a long step's count now and then."""
 
     def __init__(self) -> None:

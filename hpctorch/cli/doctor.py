@@ -9,9 +9,9 @@ from hpctorch.cli.output import print_json, print_rows
 from hpctorch.commands.doctor import examine_nodes, measure_bandwidth
 from hpctorch.diagnose.doctor import survey
 from hpctorch.diagnose.doctor.bandwidth import Measurement
-from hpctorch.diagnose.doctor.report import Report, differences
+from hpctorch.diagnose.doctor.report import Report, find_node_differences
 from hpctorch.errors import HpctorchError, UsageError
-from hpctorch.finding import Finding, concerns, faults
+from hpctorch.finding import Finding, select_concerns, select_faults
 
 # `eval "$(...)"` loses the exit code, so this line ends the script that evaluates it. It leaves a terminal open.
 STOP_SCRIPT = "case $- in *i*) false ;; *) exit 1 ;; esac"
@@ -45,15 +45,15 @@ def handle_doctor(arguments: argparse.Namespace) -> int:
         _print_exports(reports[0], findings)
     else:
         _print_text(reports, findings, measurements, compare_nodes=bool(arguments.nodes))
-    return 1 if faults(findings) else 0
+    return 1 if select_faults(findings) else 0
 
 
 def _print_exports(report: Report, findings: list[Finding]) -> None:
     """Print shell lines for `eval`. They end the script if there is a fault that they do not fix."""
-    for finding in concerns(findings):
+    for finding in select_concerns(findings):
         print(finding, file=sys.stderr)
-    lines = list(report.advice.as_shell())
-    if any(fault.fix not in lines for fault in faults(findings)):
+    lines = list(report.advice.to_shell_commands())
+    if any(fault.fix not in lines for fault in select_faults(findings)):
         lines.append(STOP_SCRIPT)
     print("\n".join(lines))
 
@@ -76,7 +76,7 @@ def _print_text(
 def _format_differences(reports: list[Report]) -> dict[str, str]:
     """Return a row for each fact in which the nodes differ."""
     rows = {}
-    for label, hosts_by_value in differences(reports).items():
+    for label, hosts_by_value in find_node_differences(reports).items():
         rows[label] = "\n".join(f"{','.join(hosts)}: {value}" for value, hosts in hosts_by_value.items())
     if not rows:
         return {"nodes": f"the {len(reports)} that answered load the same"}
@@ -94,7 +94,7 @@ def _format_measurement(measurement: Measurement) -> dict[str, str]:
     seconds_by_size = measurement.times()
     table = [f"{'bytes':>11}{'time (us)':>12}{'busbw (GB/s)':>14}"]
     for size, seconds in seconds_by_size.items():
-        table.append(f"{size:>11}{seconds * 1e6:>12.1f}{measurement.bus_bandwidth(size):>14.2f}")
+        table.append(f"{size:>11}{seconds * 1e6:>12.1f}{measurement.compute_bus_bandwidth(size):>14.2f}")
     latency = seconds_by_size[min(seconds_by_size)]
     return {
         measurement.backend: f"{measurement.nodes[0].ranks} ranks on {len(measurement.nodes)} nodes",
@@ -110,7 +110,7 @@ def _serialize_comparison(
 ) -> dict[str, Any]:
     content: dict[str, Any] = {
         "nodes": [_serialize_report(report) for report in reports],
-        "differences": differences(reports),
+        "differences": find_node_differences(reports),
         "findings": [finding.to_dict() for finding in findings],
     }
     if measurements:
@@ -136,7 +136,9 @@ def _serialize_report(report: Report) -> dict[str, Any]:
 def _serialize_measurement(measurement: Measurement) -> dict[str, Any]:
     sizes = []
     for size, seconds in measurement.times().items():
-        sizes.append({"bytes": size, "seconds": seconds, "bus_gigabytes_per_second": measurement.bus_bandwidth(size)})
+        sizes.append(
+            {"bytes": size, "seconds": seconds, "bus_gigabytes_per_second": measurement.compute_bus_bandwidth(size)}
+        )
     return {
         "ranks": measurement.nodes[0].ranks,
         "transport": measurement.transport,

@@ -7,9 +7,9 @@ import sys
 
 from hpctorch.errors import UsageError
 from hpctorch.secrets import hide_setting, redact
-from hpctorch.site.detect import this_site
+from hpctorch.site.detect import detect_site
 from hpctorch.site.expand import escape
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.profile import Profile
 from hpctorch.workspace import from_manifest, history
 from hpctorch.workspace.request import Pinned, Request
@@ -27,9 +27,9 @@ def make_request(arguments: argparse.Namespace, until: str) -> Request:
         if arguments.site or arguments.torch or arguments.prebuilt:
             raise UsageError("--from-manifest takes the place of --site, --torch and --prebuilt")
         manifest = from_manifest.read(manifest_path)
-        profile = from_manifest.profile_of(manifest, manifest_path, _collect_settings(arguments))
+        profile = from_manifest.make_profile(manifest, manifest_path, _collect_settings(arguments))
         if not update:
-            same_as = from_manifest.pinned(manifest)
+            same_as = from_manifest.collect_pins(manifest)
     else:
         profile = load_profile(arguments)
     command = redact(shlex.join(["hpctorch", "build", *format_profile_options(arguments, with_secrets=False)]))
@@ -39,13 +39,15 @@ def make_request(arguments: argparse.Namespace, until: str) -> Request:
 def load_profile(arguments: argparse.Namespace, *, with_remembered_inputs: bool = True) -> Profile:
     """Load the profile with the options applied. Without --site, detect the site and store it in `arguments`."""
     if not arguments.site:
-        arguments.site = this_site(os.environ)
+        arguments.site = detect_site(os.environ)
         print(f"this machine is the site {arguments.site}", file=sys.stderr)
     remembered = history.read().inputs if with_remembered_inputs else None
-    profile = load(arguments.site, _collect_settings(arguments), remembered=remembered)
+    profile = load_site_profile(arguments.site, _collect_settings(arguments), remembered=remembered)
     # The profile may already say where the wheels are, which `true` would overwrite.
     if arguments.prebuilt and not profile.tree.get("torch", {}).get("prebuilt"):
-        return load(arguments.site, [*_collect_settings(arguments), "torch.prebuilt=true"], remembered=remembered)
+        return load_site_profile(
+            arguments.site, [*_collect_settings(arguments), "torch.prebuilt=true"], remembered=remembered
+        )
     return profile
 
 

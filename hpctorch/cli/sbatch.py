@@ -7,7 +7,7 @@ import sys
 from hpctorch.cli import options
 from hpctorch.commands import sbatch, training
 from hpctorch.errors import UsageError
-from hpctorch.site.detect import this_site
+from hpctorch.site.detect import detect_site
 
 
 def handle_sbatch(arguments: argparse.Namespace) -> None:
@@ -22,7 +22,7 @@ def handle_sbatch(arguments: argparse.Namespace) -> None:
         raise UsageError("--build and --venv go only with --run")
     words = options.format_profile_options(arguments, with_secrets=True)
     if arguments.portable:
-        print(sbatch.portable_script(profile, words, arguments.set), end="")
+        print(sbatch.make_portable_script(profile, words, arguments.set), end="")
     else:
         print(sbatch.make_build_script(profile, words), end="")
 
@@ -30,7 +30,7 @@ def handle_sbatch(arguments: argparse.Namespace) -> None:
 def _detect_site_or_use_local() -> str:
     """Return this machine's site, or else `local`, because a user of someone else's build needs no profile."""
     try:
-        return this_site(os.environ)
+        return detect_site(os.environ)
     except UsageError:
         print(
             "no profile recognises this machine, so give the job's options with --set slurm.NAME=VALUE",

@@ -12,18 +12,18 @@ from hpctorch.cli.output import print_json
 from hpctorch.commands.site_new import create_profile
 from hpctorch.commands.site_validate import validate_on_host
 from hpctorch.errors import UsageError
-from hpctorch.finding import faults
-from hpctorch.plan.planner import dry_plan
+from hpctorch.finding import select_faults
+from hpctorch.plan.planner import make_dry_plan
 from hpctorch.secrets import hide, redact
 from hpctorch.site import lookup
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 
 
 def handle_list(arguments: argparse.Namespace) -> None:
     sites = []
-    for name, path in sorted(lookup.all_sites(os.environ).items()):
+    for name, path in sorted(lookup.find_all_sites(os.environ).items()):
         try:
-            description = load(name).tree.get("description", "")
+            description = load_site_profile(name).tree.get("description", "")
         except UsageError:
             description = f"(not valid: see `hpctorch site validate {name}`)"
         sites.append({"name": name, "description": description, "path": str(path)})
@@ -43,7 +43,7 @@ def handle_show(arguments: argparse.Namespace) -> None:
         inputs[name] = {"default": value.replace("$", "$$")}
     for name, help_text in profile.missing.items():
         inputs[name] = {"help": help_text}
-    tree = dict(profile.without_secrets())
+    tree = dict(profile.hide_secrets())
     if inputs:
         tree["inputs"] = inputs
     if arguments.json:
@@ -55,10 +55,10 @@ def handle_show(arguments: argparse.Namespace) -> None:
 def handle_validate(arguments: argparse.Namespace) -> int:
     arguments.site = arguments.name or arguments.site
     profile = options.load_profile(arguments)
-    dry_plan(profile.site(os.environ))  # raises if the profile's values do not go together
+    make_dry_plan(profile.site(os.environ))  # raises if the profile's values do not go together
     missing_inputs = list(profile.missing_inputs())
     findings = validate_on_host(profile) if arguments.load else []
-    is_valid = not faults(findings)
+    is_valid = not select_faults(findings)
 
     if arguments.json:
         content: dict[str, Any] = {"path": profile.path, "valid": is_valid, "missing_inputs": missing_inputs}

@@ -6,7 +6,7 @@ from typing import Any
 from hpctorch.cli.display import format_progress
 from hpctorch.cli.output import print_json, print_rows
 from hpctorch.commands.status import collect_status
-from hpctorch.text import duration, size
+from hpctorch.text import format_duration, format_size
 from hpctorch.workspace.history import choose_workspace
 from hpctorch.workspace.runs import Progress
 
@@ -77,8 +77,8 @@ def _format_current_step(run: dict[str, Any]) -> str:
 def _format_steps(steps: dict[str, dict[str, Any]]) -> str:
     lines = []
     for name, step in steps.items():
-        line = f"{name:<22}{duration(step['seconds']):>10}"
+        line = f"{name:<22}{format_duration(step['seconds']):>10}"
         if step["peak_memory"]:
-            line += f"  {size(step['peak_memory'])}"
+            line += f"  {format_size(step['peak_memory'])}"
         lines.append(line)
     return "\n".join(lines)

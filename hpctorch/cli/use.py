@@ -7,7 +7,7 @@ from hpctorch.cli.output import print_findings
 from hpctorch.commands.use import use_build
 from hpctorch.commands.venv import VenvContents, create_venv, extend_venv
 from hpctorch.commands.verify import verify_build
-from hpctorch.finding import faults
+from hpctorch.finding import select_faults
 from hpctorch.workspace import venvs
 from hpctorch.workspace.history import choose_build, choose_workspace
 from hpctorch.workspace.standing import NO_GPU_YET
@@ -24,7 +24,7 @@ def handle_venv(arguments: argparse.Namespace) -> None:
     contents = VenvContents(arguments.requirement, arguments.earlier, arguments.kernel)
     existing_build = None
     if contents and not contents.earlier:
-        existing_build = venvs.build_of(folder)
+        existing_build = venvs.find_build(folder)
 
     is_build_named = arguments.site or arguments.workspace or arguments.build
     if existing_build and not is_build_named:
@@ -41,7 +41,7 @@ def handle_venv(arguments: argparse.Namespace) -> None:
 def handle_verify(arguments: argparse.Namespace) -> int:
     build = choose_build(arguments.site, arguments.workspace, arguments.build)
     verdict = verify_build(build)
-    has_failed = bool(faults(verdict.findings))
+    has_failed = bool(select_faults(verdict.findings))
     if has_failed:
         closing = f"build {build.name} failed a check"
         if verdict.log:

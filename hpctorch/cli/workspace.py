@@ -16,7 +16,7 @@ FOLLOW_SECONDS = 5
 
 def handle_logs(arguments: argparse.Namespace) -> None:
     workspace = choose_workspace(arguments.site, arguments.workspace, may_guess=True)
-    run = RunRecord.latest(workspace.layout)
+    run = RunRecord.find_latest(workspace.layout)
     if not run or not run.log.path.exists():
         raise BuildError(f"{workspace.layout.root} has no log yet")
     if arguments.path:
@@ -25,7 +25,7 @@ def handle_logs(arguments: argparse.Namespace) -> None:
     with run.log.path.open("rb") as log:
         while True:
             # Ask before copying, so that the build's last lines are not lost.
-            keep_following = arguments.follow and workspace.lock.holder()
+            keep_following = arguments.follow and workspace.lock.find_holder()
             shutil.copyfileobj(log, sys.stdout.buffer)
             sys.stdout.buffer.flush()
             if not keep_following:

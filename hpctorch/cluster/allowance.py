@@ -6,11 +6,11 @@ from pathlib import Path
 
 import psutil
 
-from hpctorch.plan.facts import Allowance
+from hpctorch.plan.facts import ResourceLimits
 from hpctorch.slurm.client import JobEnvironment
 
 
-def allowance(job: JobEnvironment, root: Path = Path("/")) -> Allowance:
+def measure_resource_limits(job: JobEnvironment, root: Path = Path("/")) -> ResourceLimits:
     """Measure the CPUs and memory that this process may use: the least that the node, Slurm or any cgroup grants."""
     affinity_cpus = len(os.sched_getaffinity(0))
     job_cpus = job.cpus or affinity_cpus
@@ -26,7 +26,7 @@ def allowance(job: JobEnvironment, root: Path = Path("/")) -> Allowance:
         if len(cpu_max) == 2:
             quota, period = cpu_max
             cpu_limits.append(max(1, quota // period))
-    return Allowance(min(cpu_limits), min(memory_limits))
+    return ResourceLimits(min(cpu_limits), min(memory_limits))
 
 
 def _find_cgroup_folders(root: Path) -> Iterator[Path]:

@@ -22,7 +22,7 @@ GPU_OPTIONS = {
 }
 
 
-def visible_gpu() -> str:
+def detect_gpu_kind() -> str:
     """Detect the kind of this node's GPUs from its device files. Return "" if the node has no GPU."""
     for kind, gpu in data.machines().gpus.items():
         if glob.glob(gpu.devices):
@@ -30,7 +30,7 @@ def visible_gpu() -> str:
     return ""
 
 
-def program(container: Container, executor: Executor) -> str:
+def find_container_runtime(container: Container, executor: Executor) -> str:
     """Find the container runtime's program on PATH. Raise BuildError if the program is not there."""
     found = executor.which(container.runtime)
     if not found:
@@ -38,7 +38,7 @@ def program(container: Container, executor: Executor) -> str:
     return found
 
 
-def local_image(container: Container, executor: Executor, folder: Path) -> str:
+def prepare_image(container: Container, executor: Executor, folder: Path) -> str:
     """Return the image to give the runtime. For Apptainer, first pull a registry's image into `folder`.
 
     Apptainer would otherwise ask the registry on every start, and a compute node may have no network.
@@ -55,11 +55,13 @@ def local_image(container: Container, executor: Executor, folder: Path) -> str:
     if not image.exists():
         with files.replacing(image) as temporary:
             cache_variable = {f"{container.runtime.upper()}_CACHEDIR": str(folder / "cache")}
-            executor.with_env(cache_variable).run([program(container, executor), "pull", temporary, container.image])
+            executor.with_env(cache_variable).run(
+                [find_container_runtime(container, executor), "pull", temporary, container.image]
+            )
     return str(image)
 
 
-def command(
+def make_container_prefix(
     container: Container, runtime: str, image: str, binds: Iterable[str], gpu: str, *, isolated: bool
 ) -> list[str]:
     """Make the command prefix that runs a command in the container. `isolated` keeps the caller's variables out."""

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpctorch.cluster import mpi_tarball, setup_effect, shell, toolchain
-from hpctorch.cluster.allowance import allowance
-from hpctorch.plan.facts import Allowance, Toolchain
+from hpctorch.cluster.allowance import measure_resource_limits
+from hpctorch.plan.facts import ResourceLimits, Toolchain
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.planner import PackagePlan, Plan
-from hpctorch.plan.variables import matching
-from hpctorch.site.expand import Unset, expand
+from hpctorch.plan.variables import select_variables
+from hpctorch.site.expand import UnsetVariable, expand
 from hpctorch.site.model import Site
-from hpctorch.site.profile import Profile, strict_sections
+from hpctorch.site.profile import Profile, list_strict_sections
 from hpctorch.slurm.client import JobEnvironment
 from hpctorch.system.executor import Executor
 
@@ -35,25 +35,25 @@ class Host:
     unpacked_mpi: mpi_tarball.UnpackedMpi | None
     toolchain: Toolchain
     job: JobEnvironment
-    allowance: Allowance
+    allowance: ResourceLimits
 
-    def secrets_in(self, section: str) -> list[str]:
+    def list_secrets_in(self, section: str) -> list[str]:
         """List the secret values that a section of the profile refers to."""
-        return self.profile.secret_values(self.variables, section)
+        return self.profile.collect_secret_values(self.variables, section)
 
-    def tmp_parent(self) -> Path | None:
+    def resolve_tmp_parent(self) -> Path | None:
         """Expand paths.tmp. Return None on a login node if the path names a variable that only the job will have."""
         try:
             return Path(self.profile.cwd, expand(self.site.paths.tmp, self.variables))
-        except Unset as variable:
+        except UnsetVariable as variable:
             if self.submits:
                 return None
             raise self.profile.error("paths.tmp", f"${variable} is not set on this host") from None
 
-    def compile_variables(self, plan: Plan, package: PackagePlan) -> dict[str, str]:
+    def make_compile_variables(self, plan: Plan, package: PackagePlan) -> dict[str, str]:
         """Return the variables to set, on top of the site's environment, while a package is compiled."""
         variables = {"PATH": ":".join(self._list_program_folders(plan, package))}
-        libraries = gpu_libraries(plan, Path(plan.environment.prefix))
+        libraries = list_gpu_library_folders(plan, Path(plan.environment.prefix))
         if self.shell.env.get("LD_LIBRARY_PATH"):
             libraries.append(self.shell.env["LD_LIBRARY_PATH"])
         if libraries:
@@ -81,7 +81,7 @@ class Host:
         return folders
 
 
-def gpu_libraries(plan: Plan, prefix: Path) -> list[str]:
+def list_gpu_library_folders(plan: Plan, prefix: Path) -> list[str]:
     """List the folders of GPU libraries for LD_LIBRARY_PATH.
 
     The CUDA that comes with the official wheels must be first, or a module's libnvJitLink is mixed in.
@@ -94,11 +94,11 @@ def gpu_libraries(plan: Plan, prefix: Path) -> list[str]:
 
 def describe_host(profile: Profile, caller: Mapping[str, str], *, submits: bool) -> Host:
     """Load the site's modules, run its `setup`, unpack its MPI tarball and probe its compilers."""
-    strict = strict_sections(submits)
-    site_shell = shell.enter(profile.site(caller, strict=strict), caller)
+    strict = list_strict_sections(submits)
+    site_shell = shell.load_site_environment(profile.site(caller, strict=strict), caller)
     # A variable that is kept from the build may still be named by the profile.
-    variables = {**matching(caller, "shaping", "never", "active_prefixes"), **site_shell.env}
-    site = toolchain.with_cudnn(profile.site(caller, variables, strict=strict), site_shell.env)
+    variables = {**select_variables(caller, "shaping", "never", "active_prefixes"), **site_shell.env}
+    site = toolchain.fill_in_cudnn(profile.site(caller, variables, strict=strict), site_shell.env)
     layout = Layout(site.paths.workspace)
     setup = setup_effect.measure(site, caller, site_shell)
     unpacked_mpi = None
@@ -119,5 +119,5 @@ def describe_host(profile: Profile, caller: Mapping[str, str], *, submits: bool)
         unpacked_mpi=unpacked_mpi,
         toolchain=site_toolchain,
         job=job,
-        allowance=allowance(job),
+        allowance=measure_resource_limits(job),
     )

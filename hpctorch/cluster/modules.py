@@ -14,7 +14,7 @@ class LoadedModule:
     is_sticky: bool
 
 
-def loaded(env: Mapping[str, str]) -> list[LoadedModule]:
+def list_loaded_modules(env: Mapping[str, str]) -> list[LoadedModule]:
     """List the modules that are loaded in an environment, in the order of loading."""
     names = [name for name in env.get("LOADEDMODULES", "").split(":") if name]
     paths = [path for path in env.get("_LMFILES_", "").split(":") if path]

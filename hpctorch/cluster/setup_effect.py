@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from hpctorch.cluster import shell
 from hpctorch.errors import BuildError
 from hpctorch.plan.changes import Changes, is_search_path
-from hpctorch.site.expand import references
+from hpctorch.site.expand import list_references
 from hpctorch.site.model import Site
 
-WHO = ("USER", "LOGNAME")
+USER_NAME_VARIABLES = ("USER", "LOGNAME")
 _OTHER_USER = "someone-else"
 
 
@@ -30,7 +30,7 @@ def measure(site: Site, caller: Mapping[str, str], entered: shell.SiteShell) -> 
     start_env = _make_plain_environment(site, caller)
     failure = ""
     try:
-        changes = Changes.of(shell.enter(site, start_env).from_setup)
+        changes = Changes.of(shell.load_site_environment(site, start_env).from_setup)
     except BuildError as error:
         start_env = dict(caller)
         failure = str(error)
@@ -40,21 +40,21 @@ def measure(site: Site, caller: Mapping[str, str], entered: shell.SiteShell) -> 
     differs_from_builder = any(value not in entered.env.get(name, "") for name, value in stable.items())
     if failure or differs_from_builder:
         # A second run shows which values differ on every run.
-        second_run = Changes.of(shell.enter(site, start_env).from_setup).values
+        second_run = Changes.of(shell.load_site_environment(site, start_env).from_setup).values
         stable = {name: value for name, value in stable.items() if second_run.get(name) == value}
     unset = dict.fromkeys(recorded.unset, "unset")
     return SetupEffect(changes, {**stable, **unset}, failure)
 
 
-def personal(site: Site, caller: Mapping[str, str]) -> list[str]:
+def find_user_dependent_variables(site: Site, caller: Mapping[str, str]) -> list[str]:
     """List the variables from `setup` that would be published, and whose values differ from user to user.
 
     Raise BuildError if `setup` fails under another user's name.
     """
     env = _make_plain_environment(site, caller)
-    for name in WHO:
+    for name in USER_NAME_VARIABLES:
         env[name] = _OTHER_USER
-    changes = Changes.of(shell.enter(site, env).from_setup)
+    changes = Changes.of(shell.load_site_environment(site, env).from_setup)
     published = changes.recorded(site.publish_env).values
     return [name for name, value in published.items() if _OTHER_USER in value]
 
@@ -64,7 +64,7 @@ def _make_plain_environment(site: Site, caller: Mapping[str, str]) -> dict[str, 
 
     A job's variables stay out, since their values are not those of the jobs that will use the build.
     """
-    wanted = {"HOME", "MODULESHOME", "MODULEPATH", *WHO, *references("\n".join(site.setup))}
+    wanted = {"HOME", "MODULESHOME", "MODULEPATH", *USER_NAME_VARIABLES, *list_references("\n".join(site.setup))}
     env = {}
     for name in wanted:
         if name in caller and not is_search_path(name) and not name.startswith("SLURM_"):

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from hpctorch.errors import BuildError
 from hpctorch.plan.changes import Effect
-from hpctorch.plan.variables import matching, search_path
+from hpctorch.plan.variables import join_search_path, select_variables
 from hpctorch.site.model import Modules, Site
 from hpctorch.system.executor import Executor
-from hpctorch.text import last_lines, nearest
+from hpctorch.text import find_nearest, indent_last_lines
 
 USUAL_INITS = ("/usr/share/lmod/lmod/init/sh", "/usr/share/Modules/init/sh", "/usr/share/modules/init/sh")
 
@@ -59,15 +59,15 @@ class _ScratchFiles:
         self.available_modules = Path(folder, "available")  # written if a module fails to load
 
 
-def scrubbed(caller: Mapping[str, str]) -> dict[str, str]:
+def scrub_environment(caller: Mapping[str, str]) -> dict[str, str]:
     """Return the caller's environment without its build variables and its active Python environment."""
     unwanted_names = set()
-    for name in matching(caller, "shaping", "never", "active_prefixes", "active_state"):
+    for name in select_variables(caller, "shaping", "never", "active_prefixes", "active_state"):
         # The module systems count references to each path entry, and would restore what was dropped.
         unwanted_names.update([name, f"__LMOD_REF_COUNT_{name}", f"__MODULES_SHARE_{name}"])
     env = {name: value for name, value in caller.items() if name not in unwanted_names}
     unwanted_folders = []
-    for prefix in matching(caller, "active_prefixes").values():
+    for prefix in select_variables(caller, "active_prefixes").values():
         if prefix:
             unwanted_folders += [f"{prefix.rstrip('/')}/{name}" for name in ("bin", "lib", "include", "lib/pkgconfig")]
     _tidy_search_paths(env, unwanted_folders)
@@ -80,13 +80,13 @@ def _tidy_search_paths(env: dict[str, str], unwanted: Iterable[str] = ()) -> Non
     An empty entry means the current folder, and a repeated entry would change a wheel's identity.
     """
     skipped = {"", *unwanted}
-    for name, value in matching(env, "search_paths").items():
-        env[name] = search_path(entry for entry in value.split(":") if entry.rstrip("/") not in skipped)
+    for name, value in select_variables(env, "search_paths").items():
+        env[name] = join_search_path(entry for entry in value.split(":") if entry.rstrip("/") not in skipped)
         if not env[name]:
             del env[name]
 
 
-def purge_line(modules: Modules) -> str:
+def make_purge_line(modules: Modules) -> str:
     """Make the shell line that purges the loaded modules. The line is empty if the profile wants no purge."""
     if modules.purge in (True, "force"):
         # Environment Modules exits 1 when a sticky module stays, which is no failure.
@@ -94,7 +94,7 @@ def purge_line(modules: Modules) -> str:
     return modules.purge_command
 
 
-def setup_preamble(site: Site, init: str) -> list[str]:
+def make_setup_preamble(site: Site, init: str) -> list[str]:
     """Make the shell lines that give `setup` its inputs, its folder and `module`, in the build and in activate.sh."""
     lines = []
     if init:
@@ -105,9 +105,9 @@ def setup_preamble(site: Site, init: str) -> list[str]:
     return lines
 
 
-def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
+def load_site_environment(site: Site, caller: Mapping[str, str]) -> SiteShell:
     """Purge, load the modules and run `setup` in one child bash, and return the environment that results."""
-    env = scrubbed(caller)
+    env = scrub_environment(caller)
     if not site.modules and not site.setup:
         return SiteShell(env)
     init = find_init(site.modules, env)
@@ -120,7 +120,7 @@ def enter(site: Site, caller: Mapping[str, str]) -> SiteShell:
     if not site.setup:
         before_setup = at_end
 
-    excluded = matching(at_end, "never")
+    excluded = select_variables(at_end, "never")
     site_env = {name: value for name, value in at_end.items() if name not in excluded}
     _tidy_search_paths(site_env)
     from_setup = {}
@@ -146,7 +146,7 @@ def _run_modules_and_setup(site: Site, init: str, env: Mapping[str, str]) -> tup
         result = Executor(env).capture("/bin/bash", "-c", script, cwd=os.getcwd(), timeout=300)
         if not scratch.env_at_end.exists():
             failure = _explain_failure(actions, scratch)
-            raise BuildError(f"{failure}\n{last_lines(result.text, 15)}".rstrip())
+            raise BuildError(f"{failure}\n{indent_last_lines(result.text, 15)}".rstrip())
         at_end = _read_env_dump(scratch.env_at_end)
         before_setup = {}
         if site.setup:
@@ -157,7 +157,7 @@ def _run_modules_and_setup(site: Site, init: str, env: Mapping[str, str]) -> tup
 def _render_script(site: Site, init: str, actions: Sequence[_Action], scratch: _ScratchFiles) -> str:
     """Render the bash script that runs the actions in order, and stops at the first action that fails."""
     first_setup_index = len(actions) - len(site.setup)
-    lines = setup_preamble(site, init)
+    lines = make_setup_preamble(site, init)
     for index, action in enumerate(actions):
         if index == first_setup_index:
             lines.append(f"/usr/bin/env -0 >{scratch.env_before_setup}")
@@ -181,7 +181,7 @@ def _explain_failure(actions: Sequence[_Action], scratch: _ScratchFiles) -> str:
     return action.failure + _suggest_modules(wanted_module, scratch.available_modules)
 
 
-def effect_of(scripts: Sequence[Path], env: Mapping[str, str]) -> Effect:
+def measure_script_effect(scripts: Sequence[Path], env: Mapping[str, str]) -> Effect:
     """Source the scripts in bash, and return the old and the new value of each variable that they set."""
     if not scripts:
         return {}
@@ -227,7 +227,7 @@ def _suggest_modules(wanted: str, listing: Path) -> str:
     if any(name == wanted or name.startswith(f"{wanted}/") for name in available):
         return ""
     packages = {name.partition("/")[0] for name in available}
-    nearest_package = nearest(wanted.partition("/")[0], packages)
+    nearest_package = find_nearest(wanted.partition("/")[0], packages)
     versions = [name for name in dict.fromkeys(available) if name.partition("/")[0] == nearest_package]
     if not versions:
         return ""
@@ -256,7 +256,7 @@ def find_init(modules: Modules | None, env: Mapping[str, str]) -> str:
 def _list_module_actions(modules: Modules, init: str) -> list[_Action]:
     """List the actions that start the module system, purge, and then use, load and unload what the profile names."""
     # Without a purge, a reload brings back the build variables that the loaded modules had set.
-    reset = purge_line(modules) or '[ -z "${LOADEDMODULES-}" ] || module reload || true'
+    reset = make_purge_line(modules) or '[ -z "${LOADEDMODULES-}" ] || module reload || true'
     remember_path = 'export HPCTORCH_MODULEPATH="${MODULEPATH-}"'
     remember_loaded = 'export HPCTORCH_LOADED="${HPCTORCH_LOADED-} ${LOADEDMODULES-}"'
     actions = [
@@ -299,7 +299,7 @@ def _confirm_modules(modules: Modules, loaded_at_end: str, load_history: str, ou
         full_names.append(name)
     if problems:
         listing = f"loaded: {' '.join(loaded) or 'nothing'}"
-        raise BuildError("\n".join([*problems, listing, last_lines(output)]).rstrip())
+        raise BuildError("\n".join([*problems, listing, indent_last_lines(output)]).rstrip())
     return full_names
 
 

@@ -14,10 +14,10 @@ from hpctorch import data
 from hpctorch.cluster.shell import SiteShell
 from hpctorch.errors import BuildError
 from hpctorch.plan.facts import Toolchain
-from hpctorch.plan.variables import is_on, matching, native_flags
+from hpctorch.plan.variables import find_native_flags, is_on, select_variables
 from hpctorch.site.model import Gpu, Site
 from hpctorch.system.executor import Executor
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 
 def probe(site: Site, shell: SiteShell) -> Toolchain:
@@ -26,7 +26,7 @@ def probe(site: Site, shell: SiteShell) -> Toolchain:
     executor = Executor({**shell.env, **site.torch.env, "LC_ALL": "C"})
     cc = _find_wrapper(Executor(shell.env), "cc", site.compilers.cc)
     cxx = _find_wrapper(Executor(shell.env), "cxx", site.compilers.cxx)
-    inherited = matching(shell.env, "shaping")
+    inherited = select_variables(shell.env, "shaping")
     native = _collect_native_flags(site, inherited)
     programs, mpi_digest = _query_compilers(executor, cc, cxx)
 
@@ -52,10 +52,10 @@ def probe(site: Site, shell: SiteShell) -> Toolchain:
         cxx=cxx,
         real_cxx=_find_real_compiler(executor, cxx, programs["c++"]),
         identity=_hash_text(programs["c"] + programs["c++"] + gpu_compiler),
-        platform=platform_name(),
+        platform=describe_platform(),
         modules=modules,
         inherited=inherited,
-        ambient=matching(shell.env, "also_shaping"),
+        ambient=select_variables(shell.env, "also_shaping"),
         programs=programs,
         mpi=mpi_digest,
         gpu_parts=gpu_parts,
@@ -68,7 +68,7 @@ def probe(site: Site, shell: SiteShell) -> Toolchain:
     )
 
 
-def with_cudnn(site: Site, env: Mapping[str, str]) -> Site:
+def fill_in_cudnn(site: Site, env: Mapping[str, str]) -> Site:
     """Return the site with cuda.cudnn filled in, where the profile has left that key out."""
     gpu = site.gpu
     if not gpu or gpu.kind != "cuda" or gpu.cudnn != "" or site.torch.prebuilt:
@@ -98,12 +98,12 @@ def _find_cudnn(env: Mapping[str, str], gpu_home: str) -> str:
     return ""
 
 
-def platform_name() -> str:
+def describe_platform() -> str:
     """Return the CPU architecture and the glibc version, as in "x86_64 glibc 2.34"."""
     return f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
 
 
-def mpi_program(executor: Executor, wrapper: str, folder: Path) -> Path:
+def compile_mpi_test_program(executor: Executor, wrapper: str, folder: Path) -> Path:
     """Compile a program in `folder` whose ranks each print the size of their MPI world. Return the program's path."""
     body = 'int size; MPI_Init(0, 0); MPI_Comm_size(MPI_COMM_WORLD, &size); printf("world=%d\\n", size);'
     source = f"#include <mpi.h>\n#include <stdio.h>\nint main(void) {{ {body} return MPI_Finalize(); }}\n"
@@ -128,7 +128,7 @@ def _collect_native_flags(site: Site, inherited: Mapping[str, str]) -> list[str]
     """Collect the flags, such as -march=native, with which any package would be tuned for this host's CPU."""
     flags: set[str] = set()
     for package in site.packages:
-        flags.update(native_flags({**inherited, **package.env}))
+        flags.update(find_native_flags({**inherited, **package.env}))
     return sorted(flags)
 
 
@@ -204,7 +204,7 @@ def _describe_gpu_parts(executor: Executor, gpu: Gpu, gpu_home: str) -> dict[str
     for library, headers in data.packages().version_headers.items():
         root = getattr(gpu, library)
         if isinstance(root, str) and root:
-            parts[library] = _hash_text("".join(text_of(Path(root, header)) for header in headers))
+            parts[library] = _hash_text("".join(read_text_or_empty(Path(root, header)) for header in headers))
     return parts
 
 

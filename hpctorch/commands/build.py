@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from hpctorch.errors import BuildError, HpctorchError, UsageError, reported
+from hpctorch.errors import BuildError, HpctorchError, UsageError, rebuild_error
 from hpctorch.jobs.local import LocalRunner
-from hpctorch.jobs.runner import holding, runner_for, succeed
+from hpctorch.jobs.runner import hold_workspace, make_runner, record_success
 from hpctorch.jobs.submit import follow_job, submit_job, will_submit
 from hpctorch.plan import stages
 from hpctorch.publish.access import Audience
@@ -38,11 +38,11 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     run = RunRecord(workspace.layout, run_name, display)
     owner = Owner(run.name, request.identity, job.id, job.is_batch)
 
-    holder = workspace.lock.holder()
+    holder = workspace.lock.find_holder()
     if holder and holder.run != run.name:
         is_same_build = needs_job and holder.is_batch and holder.request == owner.request
         if not is_same_build or request.update:
-            raise workspace.lock.busy(holder)
+            raise workspace.lock.make_busy_error(holder)
         display.say(f"{holder} is already building this")
         holders_run = RunRecord(workspace.layout, holder.run)
         message = _wait_for_job(holders_run, holder.job, display, detach=detach, notes_shown=0)
@@ -51,16 +51,16 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
         # Carry on afterwards, because a source folder may have been edited since that job started.
         display.say(message.partition("\n")[0])
 
-    runner = runner_for(request, submits=submits)
-    up_to_date_message = runner.nothing_to_do()
+    runner = make_runner(request, submits=submits)
+    up_to_date_message = runner.report_if_up_to_date()
     if up_to_date_message:
         return up_to_date_message
     if job.is_batch and not job.is_restarted:
         run.outcome = Outcome()  # Slurm reuses job ids, so the record may be an earlier job's
-    with holding(runner.workspace, run, owner):
+    with hold_workspace(runner.workspace, run, owner):
         result = runner.run(run)
         if not result.needs_job:
-            return succeed(runner.workspace, run, result)
+            return record_success(runner.workspace, run, result)
         notes_shown = len(run.outcome.notes)
         submitted_job = submit_job(runner, run, owner)
     display.say(f"submitted job {submitted_job}")
@@ -94,19 +94,23 @@ def _build_through_scratch(request: Request, display: Display, *, here: bool, de
             check_audience_access(context.describe_build(context.make_plan()), Audience.named(site.publish))
         Workspace(paths.workspace).create()
 
-    scratch_request = replace(request, profile=profile.in_scratch(), keep_current=False)
+    scratch_request = replace(request, profile=profile.make_scratch_profile(), keep_current=False)
     message = build(scratch_request, display, here=here, detach=detach)
     scratch = Workspace(Path(paths.scratch))
-    if request.until != stages.LAST or scratch.lock.holder() or is_in_job:
+    if request.until != stages.LAST or scratch.lock.find_holder() or is_in_job:
         return f"{message}\nafterwards, to install it into {paths.workspace}, run on a login node: {request.command}"
 
     folder = scratch.layout.builds / scratch.current
     if site.publish and scratch.manifest(scratch.current).awaits_gpu:
-        raise BuildError(standing.why_not_published(folder))
+        raise BuildError(standing.explain_not_published(folder))
     display.say(f"installing {folder} into {paths.workspace}")
-    same_as = replace(from_manifest.pinned(scratch.manifest(scratch.current)), compilers={})
+    same_as = replace(from_manifest.collect_pins(scratch.manifest(scratch.current)), compilers={})
     copy_request = replace(
-        request, profile=from_manifest.copy_of(profile, folder), same_as=same_as, copy_of=str(folder), update=False
+        request,
+        profile=from_manifest.pin_profile_to_build(profile, folder),
+        same_as=same_as,
+        copy_of=str(folder),
+        update=False,
     )
     return build(copy_request, display, here=True)
 
@@ -123,13 +127,13 @@ def run_submitted_job(request_file: Path, display: Display) -> str:
     job = client.JobEnvironment().id + separator + cluster
     owner = Owner(run.name, request.identity, job, is_batch=True)
     try:
-        runner = runner_for(request, submits=False)
+        runner = make_runner(request, submits=False)
     except HpctorchError as error:
         run.end(FAILED, f"on {owner.host}: {error}", error.exit_code)
         raise
-    with holding(runner.workspace, run, owner):
+    with hold_workspace(runner.workspace, run, owner):
         result = runner.run(run)
-        return succeed(runner.workspace, run, result)
+        return record_success(runner.workspace, run, result)
 
 
 def _wait_for_job(run: RunRecord, job: str, display: Display, *, detach: bool, notes_shown: int) -> str:
@@ -141,5 +145,5 @@ def _wait_for_job(run: RunRecord, job: str, display: Display, *, detach: bool, n
     except KeyboardInterrupt:
         raise StoppedFollowing(run.job or job) from None
     if run.outcome.status != SUCCEEDED:
-        raise reported(run.outcome.message, run.outcome.exit_code)
+        raise rebuild_error(run.outcome.message, run.outcome.exit_code)
     return run.outcome.message

@@ -14,7 +14,7 @@ STOP_TIMEOUT_SECONDS = 90
 
 def cancel_build(workspace: Workspace) -> str:
     """Stop the running build, wait for it to release the lock, and return the message for the user."""
-    holder = workspace.lock.holder()
+    holder = workspace.lock.find_holder()
     if not holder:
         return f"nothing is running in {workspace.layout.root}"
     if holder.is_batch:
@@ -33,7 +33,7 @@ def _wait_until_stopped(workspace: Workspace, cancelled: Owner) -> None:
     """Wait until the cancelled run gives up the lock. Also cancel any job that the run has just submitted."""
     deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
     while True:
-        holder = workspace.lock.holder()
+        holder = workspace.lock.find_holder()
         if not holder or holder.run != cancelled.run:
             return
         if holder.is_batch and holder.job != cancelled.job:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hpctorch.errors import BuildError
 from hpctorch.finding import FAULT, Finding
-from hpctorch.jobs.runner import holding, runner_for, succeed
+from hpctorch.jobs.runner import hold_workspace, make_runner, record_success
 from hpctorch.jobs.submit import will_submit
 from hpctorch.slurm.client import JobEnvironment
 from hpctorch.steps.check import ChecksFailed
@@ -17,13 +17,13 @@ def check(request: Request, display: Display, *, here: bool = False) -> list[Fin
     """Run the checks and return their findings. Whatever kept them from running is a finding too."""
     submits = will_submit(request, here=here)
     request.profile.require_inputs(for_slurm=submits)
-    request = replace(request, profile=request.profile.in_scratch())
+    request = replace(request, profile=request.profile.make_scratch_profile())
     try:
-        runner = runner_for(request, submits=submits)
+        runner = make_runner(request, submits=submits)
         run = RunRecord(runner.workspace.layout, "", display)
-        with holding(runner.workspace, run, Owner(run.name, job=JobEnvironment().id)):
+        with hold_workspace(runner.workspace, run, Owner(run.name, job=JobEnvironment().id)):
             result = runner.run(run)
-            succeed(runner.workspace, run, result)
+            record_success(runner.workspace, run, result)
     except ChecksFailed as error:
         return list(error.findings)
     except BuildError as error:

@@ -10,8 +10,8 @@ from hpctorch.errors import BuildError, UsageError
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.current import refresh_index
 from hpctorch.system import files
-from hpctorch.text import size
-from hpctorch.workspace import venvs
+from hpctorch.text import format_size
+from hpctorch.workspace import migrations, venvs
 from hpctorch.workspace.inventory import Inventory
 from hpctorch.workspace.lock import Lock, Owner
 from hpctorch.workspace.manifest import MANIFEST
@@ -20,9 +20,9 @@ from hpctorch.workspace.store import Store
 
 
 def clean(workspace: Workspace, build_id: str = "", *, force: bool = False, everything: bool = False) -> str:
-    if not workspace.lock.holder():  # first, as taking the lock needs a little disk space
+    if not workspace.lock.find_holder():  # first, as taking the lock needs a little disk space
         for path in workspace.layout.tmp.glob("*"):
-            if not (path.name.startswith("pack-") and Lock(path / "lock").holder()):  # `pack` locks its own folder
+            if not (path.name.startswith("pack-") and Lock(path / "lock").find_holder()):  # `pack` locks its own folder
                 files.remove(path)
     workspace.lock.acquire(Owner(f"clean-{os.getpid()}"))
     try:
@@ -34,21 +34,23 @@ def clean(workspace: Workspace, build_id: str = "", *, force: bool = False, ever
 
 
 def _remove_build_products(workspace: Workspace) -> str:
-    """Sources, environments and caches stay, so that the next build needs no network."""
-    layout, verified = workspace.layout, workspace.verified()
+    """Remove the build trees. Sources, environments and caches stay, so that the next build needs no network."""
+    layout = workspace.layout
+    verified = workspace.verified()
     for tree in layout.sources.glob("*"):
         Inventory(layout, tree.name).remove_products()
     # A verified build's wheels spare a compile when only its settings for jobs change.
     built = (each for build_id in verified for each in workspace.manifest(build_id).packages.items())
     kept = {layout.wheel_folder(name, package.fingerprint) for name, package in built}
-    for folder in (layout.staged, *_unfinished(workspace), *set(layout.wheels.glob("*")) - kept):
+    for folder in (layout.staged, *_list_unfinished(workspace), *set(layout.wheels.glob("*")) - kept):
         files.remove(folder)
     return f"removed the build trees and temporary files of {layout.root}; kept {len(verified)} verified build(s)"
 
 
 def _remove_all_but_the_builds(workspace: Workspace) -> str:
-    """A build has its own environment and wheels. It also needs an unpacked MPI and a container's image."""
-    layout, state = workspace.layout, workspace.state
+    """Remove everything but the builds, and the unpacked MPI or the container's image that they need."""
+    layout = workspace.layout
+    state = workspace.state
     for tree in layout.sources.glob("*"):
         _refuse_to_lose_edits(layout, tree.name)
     working = [
@@ -61,52 +63,56 @@ def _remove_all_but_the_builds(workspace: Workspace) -> str:
     ]
     records = [path for pattern in ("*-files.json", "*-sources.zip") for path in layout.state.glob(pattern)]
     cache = [] if Path(state.store).is_relative_to(layout.root / "cache") else [layout.root / "cache"]
-    doomed = [*working, layout.tools, *records, layout.environment_files, *cache, *_unfinished(workspace)]
-    count, freed = _freed_by_removing(doomed)
+    doomed = [*working, layout.tools, *records, layout.environment_files, *cache, *_list_unfinished(workspace)]
+    count, freed = _measure_freed_space(doomed)
     state.steps.clear()
     workspace.save()
     for path in doomed:
         files.remove(path)
-    return (
-        f"freed {size(freed)} and {count:,} inodes in {layout.root}; kept {len(workspace.verified())} verified build(s)"
-    )
+    kept = len(workspace.verified())
+    return f"freed {format_size(freed)} and {count:,} inodes in {layout.root}; kept {kept} verified build(s)"
 
 
 def _refuse_to_lose_edits(layout: Layout, package: str) -> None:
     inventory = Inventory(layout, package)
-    if inventory.listing.checksums and (edited := inventory.inspect()[1]):
+    if not inventory.listing.checksums:
+        return
+    edited = inventory.inspect()[1]
+    if edited:
         problem = f"nothing was removed, because {inventory.tree / edited[0]} was edited"
         raise UsageError(f"{problem}; save that edit, then delete {inventory.tree}")
 
 
-def _freed_by_removing(paths: Iterable[Path]) -> tuple[int, int]:
+def _measure_freed_space(paths: Iterable[Path]) -> tuple[int, int]:
     """Count inodes and bytes. A file that has a hard link elsewhere stays."""
     links: Counter[int] = Counter()
-    count = freed = 0
+    count = 0
+    freed = 0
     for top in filter(os.path.lexists, paths):
         for name in ("", *(files.walk(top) if top.is_dir() and not top.is_symlink() else ())):
             status = (top / name).lstat()
             links[status.st_ino] += 1
             if stat.S_ISDIR(status.st_mode) or links[status.st_ino] == status.st_nlink:
-                count, freed = count + 1, freed + status.st_blocks * 512
+                count += 1
+                freed += status.st_blocks * 512
     return count, freed
 
 
-def _unfinished(workspace: Workspace) -> list[Path]:
+def _list_unfinished(workspace: Workspace) -> list[Path]:
     """List the builds that were never verified. Any other may be in use, so it is removed only when it is named."""
-    kept = {*workspace.verified(), *workspace.once_verified()}
+    kept = {*workspace.verified(), *workspace.list_once_verified()}
     builds = workspace.layout.builds.glob("*")
-    return [path for path in builds if path.name not in kept and not _in_use(workspace, path.name)]
+    return [path for path in builds if path.name not in kept and not _list_reasons_to_keep(workspace, path.name)]
 
 
-def _in_use(workspace: Workspace, build_id: str) -> list[str]:
+def _list_reasons_to_keep(workspace: Workspace, build_id: str) -> list[str]:
     """List the reasons to keep a build."""
-    reasons = [f"the venv {venv} is built on it" for venv in venvs.on_build(workspace.layout, build_id)]
+    reasons = [f"the venv {venv} is built on it" for venv in venvs.list_venvs(workspace.layout, build_id)]
     if build_id == workspace.named_current:
         reasons.insert(0, "it is the current build")
     if build_id in workspace.state.audiences:
         reasons.append("it is published, so other users' jobs and venvs may use it")
-    if build_id in workspace.once_verified() and not _has_list_of_venvs(workspace, build_id):
+    if build_id in workspace.list_once_verified() and not _has_list_of_venvs(workspace, build_id):
         reasons.append("there is no record of the venvs that are built on it")
     return reasons
 
@@ -117,17 +123,19 @@ def _has_list_of_venvs(workspace: Workspace, build_id: str) -> bool:
         manifest = workspace.manifest(build_id)
     except BuildError:
         return False
-    return manifest.generation > 1 and workspace.layout.command(build_id).exists()
+    return not migrations.predates_seals(manifest) and workspace.layout.command(build_id).exists()
 
 
 def prune_store(store: Store, days: int) -> str:
     freed = list(store.prune(unused_for=days * 86400))
-    return f"removed {len(freed)} wheel(s) of {size(sum(freed))} from {store.root}; kept {len(store.entries())}"
+    kept = len(store.list_entries())
+    return f"removed {len(freed)} wheel(s) of {format_size(sum(freed))} from {store.root}; kept {kept}"
 
 
 def _remove_build(workspace: Workspace, build_id: str, *, force: bool) -> str:
     require_build(build_id, sorted(path.name for path in workspace.layout.builds.glob("*")))
-    if (reasons := _in_use(workspace, build_id)) and not force:
+    reasons = _list_reasons_to_keep(workspace, build_id)
+    if reasons and not force:
         raise UsageError(f"build {build_id} was not removed, because {' and '.join(reasons)}; add --force to remove it")
     if build_id == workspace.named_current:
         workspace.layout.current.unlink()

@@ -8,8 +8,8 @@ from dataclasses import replace
 from hpctorch import data
 from hpctorch.cluster import container
 from hpctorch.diagnose.doctor import survey
-from hpctorch.diagnose.doctor.bandwidth import Measurement, judge, measure
-from hpctorch.diagnose.doctor.report import Report, examine
+from hpctorch.diagnose.doctor.bandwidth import Measurement, judge_bandwidth, measure_all_reduce
+from hpctorch.diagnose.doctor.report import Report, make_reports
 from hpctorch.errors import UsageError
 from hpctorch.finding import FAULT, Finding
 from hpctorch.site.model import Container
@@ -30,13 +30,14 @@ def examine_nodes(
         command += [*_make_srun_command(nodes, 1), "--mpi=none", "--kill-on-bad-exit=0"]
     command += _make_python_command(python, image)
 
-    executor = Executor(own_python.outer_environment())
-    reports = examine(
-        lambda variables: survey.take(executor.with_env(variables), command, cwd=os.getcwd(), timeout=timeout), fabric
+    executor = Executor(own_python.restore_job_environment())
+    reports = make_reports(
+        lambda variables: survey.run_survey(executor.with_env(variables), command, cwd=os.getcwd(), timeout=timeout),
+        fabric,
     )
     if not image:
         for report in reports:
-            report.findings.extend(standing.of_python(report.survey, os.environ.get("HPCTORCH_BUILD", "")))
+            report.findings.extend(standing.check_build_of_python(report.survey, os.environ.get("HPCTORCH_BUILD", "")))
 
     findings = _merge_findings(reports)
     if nodes and len(reports) < nodes:
@@ -56,7 +57,7 @@ def measure_bandwidth(python: str, image: str | None, reports: list[Report]) -> 
         srun += ["--whole", "--cpu-bind=none", "--kill-on-bad-exit"]
         if backend != "mpi":
             srun.append("--mpi=none")
-        return measure(Executor(env), srun, _make_python_command(python, image), backend)
+        return measure_all_reduce(Executor(env), srun, _make_python_command(python, image), backend)
 
     measurements = [measure_backend("gloo", 1)]
     if first_survey.torch["has_mpi"]:
@@ -71,7 +72,7 @@ def measure_bandwidth(python: str, image: str | None, reports: list[Report]) -> 
 
     findings: list[Finding] = []
     for measurement in measurements:
-        findings += judge(measurement, first_survey.machine["fabrics"], env)
+        findings += judge_bandwidth(measurement, first_survey.machine["fabrics"], env)
     return measurements, findings
 
 
@@ -90,8 +91,8 @@ def _make_python_command(python: str, image: str | None) -> list[str]:
     if not image:
         return [_find_python(python)]
     settings = Container(image)
-    runtime = container.program(settings, Executor())
-    enter = container.command(settings, runtime, image, (), container.visible_gpu(), isolated=False)
+    runtime = container.find_container_runtime(settings, Executor())
+    enter = container.make_container_prefix(settings, runtime, image, (), container.detect_gpu_kind(), isolated=False)
     if python == "python":
         return [*enter, "/bin/sh", "-c", 'exec "$(command -v python || echo python3)" "$@"', "python"]
     return [*enter, python]

@@ -9,7 +9,7 @@ from hpctorch import secrets
 from hpctorch.commands.forecast import forecast
 from hpctorch.jobs.submit import will_submit
 from hpctorch.plan import pip, routes, versions
-from hpctorch.plan.planner import Command, PackagePlan, dry_plan
+from hpctorch.plan.planner import Command, PackagePlan, make_dry_plan
 from hpctorch.secrets import redact
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site
@@ -18,10 +18,12 @@ from hpctorch.workspace.request import Request
 
 
 def describe(request: Request, *, here: bool) -> str:
-    final, request = request.profile.site(os.environ), replace(request, profile=request.profile.in_scratch())
+    """Describe what a build would do, without its secrets."""
+    final = request.profile.site(os.environ)
+    request = replace(request, profile=request.profile.make_scratch_profile())
     profile = request.profile
     site = profile.site(os.environ)
-    plan = dry_plan(site)
+    plan = make_dry_plan(site)
     missing = profile.missing_inputs()
     if site.conda.env:
         layout = f"{site.conda.env}, in place" if site.conda.in_place else f"a clone of {site.conda.env}"
@@ -32,9 +34,9 @@ def describe(request: Request, *, here: bool) -> str:
         f"Site {site.name}": filter(None, [site.description, profile.path, f"workspace {site.paths.workspace}"]),
         "Missing inputs": [f"--set inputs.{name}=...  {text}" for name, text in missing.items()],
         "Proxy": [site.proxy] if site.proxy else [],
-        "Modules": _modules(site),
+        "Modules": _describe_modules(site),
         "Container": [f"{site.container.runtime}: {site.container.image}"] if site.container else [],
-        "MPI": _mpi(site),
+        "MPI": _describe_mpi(site),
         "Setup": secrets.hide_shell(site.setup),
         "Environment": [
             f"{layout}, with packages from {', '.join(site.conda.channels)}",
@@ -42,8 +44,8 @@ def describe(request: Request, *, here: bool) -> str:
             f"tools: {' '.join(plan.install.tools)}",
             f"pip: {', '.join(filter(None, [*plan.install.pip, plan.install.triton, 'what torch requires']))}",
         ],
-        "Official wheels": _official(site) if site.torch.prebuilt else [],
-        **{package.title: _package(package, str(prefix)) for package in plan.packages.values()},
+        "Official wheels": _describe_official_wheels(site) if site.torch.prebuilt else [],
+        **{package.title: _describe_package(package, str(prefix)) for package in plan.packages.values()},
         "Store": forecast(request, submits=will_submit(request, here=here)),
         "Verify": [f"through activate.sh, alone and under `{site.mpi.launcher} -n 2`"],
         "Installed": [f"by the login node, into {final.paths.workspace}"] if final.paths.scratch else [],
@@ -52,19 +54,21 @@ def describe(request: Request, *, here: bool) -> str:
     }
     if will_submit(request, here=here):
         body = [f"exec {request.command}"]
-        sections["Batch script"] = batch.script(batch.options(site), body, missing=missing).splitlines()
+        sections["Batch script"] = batch.render_build_script(
+            batch.make_build_options(site), body, missing=missing
+        ).splitlines()
     blocks = ([f"  {line}".rstrip() for line in lines] for lines in sections.values())
     text = "\n\n".join("\n".join([title, *block]) for title, block in zip(sections, blocks) if block)
-    return secrets.hide_values(redact(text), profile.secret_values(os.environ))
+    return secrets.hide_values(redact(text), profile.collect_secret_values(os.environ))
 
 
-def _mpi(site: Site) -> Iterator[str]:
+def _describe_mpi(site: Site) -> Iterator[str]:
     yield f"backend: {mpi_backend.choose_backend(site.torch, site.mpi.backend)}"
     if site.mpi.tarball:
         yield f"unpacked from {site.mpi.tarball}"
 
 
-def _modules(site: Site) -> Iterator[str]:
+def _describe_modules(site: Site) -> Iterator[str]:
     if site.modules:
         yield from filter(None, [site.modules.purge_command])
         yield from (f"module use {folder}" for folder in site.modules.use)
@@ -72,18 +76,23 @@ def _modules(site: Site) -> Iterator[str]:
         yield from (f"module unload {name}" for name in site.modules.unload)
 
 
-def _official(site: Site) -> Iterator[str]:
-    torch, place = versions.requested(site.torch), site.torch.prebuilt
-    vision = site.torchvision and versions.requested(site.torchvision, versions.torchvision_for(torch))
-    yield f"torch {torch}" + (f" and torchvision {vision}" if vision else "")
-    yield f"for {site.gpu.kind if site.gpu else 'the CPU'}, from " + (
-        "pip's or PyTorch's index" if place is True else str(place)
-    )
-    if ignored := routes.ignored_settings(site):
+def _describe_official_wheels(site: Site) -> Iterator[str]:
+    torch = versions.get_requested_release(site.torch)
+    names = f"torch {torch}"
+    if site.torchvision:
+        vision = versions.get_requested_release(site.torchvision, versions.find_torchvision_version(torch))
+        if vision:
+            names += f" and torchvision {vision}"
+    yield names
+    device = site.gpu.kind if site.gpu else "the CPU"
+    place = "pip's or PyTorch's index" if site.torch.prebuilt is True else site.torch.prebuilt
+    yield f"for {device}, from {place}"
+    ignored = routes.list_ignored_settings(site)
+    if ignored:
         yield f"warning: only a source build can honour {', '.join(ignored)}"
 
 
-def _package(package: PackagePlan, prefix: str) -> Iterator[str]:
+def _describe_package(package: PackagePlan, prefix: str) -> Iterator[str]:
     source = package.source
     if source.kind != "backend":
         yield f"{source.kind} {source.location}" + (f" at {source.ref}" if source.ref else "")
@@ -91,6 +100,7 @@ def _package(package: PackagePlan, prefix: str) -> Iterator[str]:
     yield f"built with {package.front_end} in {package.tree}"
     yield from (f"  {name}={value}" for name, value in sorted(secrets.hide(package.variables).items()))
     wheels = package.wheel_folder.with_name(f"{package.name}-<fingerprint>")
-    for command in (*package.configure, package.compile, Command(pip.offline(prefix, "install", f"{wheels}/*.whl"))):
+    install = Command(pip.make_offline_command(prefix, "install", f"{wheels}/*.whl"))
+    for command in (*package.configure, package.compile, install):
         words = [*(f"{name}={value}" for name, value in command.variables.items()), *command.argv]
         yield "$ " + shlex.join(word.replace(str(package.wheel_folder), str(wheels)) for word in words)

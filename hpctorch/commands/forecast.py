@@ -22,9 +22,9 @@ from hpctorch.workspace.wheel_folder import has_wheel
 def forecast(request: Request, *, submits: bool) -> Iterator[str]:
     """Name the stores, and say for each package whether it would be compiled or reused."""
     site = request.profile.site(os.environ)
-    stores = reuse.stores_of(site, os.environ)
+    stores = reuse.list_stores(site, os.environ)
     yield " and ".join(str(store.root) for store in stores) or "none"
-    has_candidates = os.access(site.paths.workspace, os.R_OK) or any(store.entries() for store in stores)
+    has_candidates = os.access(site.paths.workspace, os.R_OK) or any(store.list_entries() for store in stores)
     context = None
     is_exact = False
     if has_candidates and not (site.container or site.mpi.tarball):
@@ -44,9 +44,9 @@ def forecast(request: Request, *, submits: bool) -> Iterator[str]:
 
 def _forecast_exactly(context: Context, stores: list[Store], name: str) -> str:
     package = context.make_plan().packages[name]
-    if has_wheel(package) or reuse.earlier_wheel(context.workspace, package):
+    if has_wheel(package) or reuse.find_earlier_wheel(context.workspace, package):
         return f"{name} would be reused from this workspace"
-    return _describe_nearest(name, reuse.nearest(stores, name, package.inputs), "")
+    return _describe_nearest(name, reuse.find_nearest_wheel(stores, name, package.inputs), "")
 
 
 def _forecast_before_downloads(request: Request, context: Context | None, stores: list[Store], name: str) -> str:
@@ -55,9 +55,9 @@ def _forecast_before_downloads(request: Request, context: Context | None, stores
     def select_known(asked: KeyInputs, inputs: KeyInputs) -> KeyInputs:
         if context is None:
             return asked
-        return {**asked, **identity.without(inputs, identity.AFTER_DOWNLOADS)}
+        return {**asked, **identity.omit_groups(inputs, identity.AFTER_DOWNLOADS)}
 
-    if not any(store.entries(name) for store in stores):
+    if not any(store.list_entries(name) for store in stores):
         return _describe_nearest(name, None, "")
     inputs: KeyInputs = {}
     doubt = "the host finds another commit, compiler, MPI or library"
@@ -65,8 +65,8 @@ def _forecast_before_downloads(request: Request, context: Context | None, stores
         facts = replace(context.read_facts(), checkouts={})
         inputs = make_plan(context.host.site, facts).packages[name].inputs
         doubt = "the downloads bring another commit or library"
-    wanted = select_known(reuse.asked(request.profile, name, os.environ), inputs)
-    nearest = reuse.nearest(stores, name, wanted, lambda stored: select_known(stored.asked, stored.parts))
+    wanted = select_known(reuse.collect_early_inputs(request.profile, name, os.environ), inputs)
+    nearest = reuse.find_nearest_wheel(stores, name, wanted, lambda stored: select_known(stored.asked, stored.parts))
     return _describe_nearest(name, nearest, f", unless {doubt}")
 
 

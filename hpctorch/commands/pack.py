@@ -18,18 +18,18 @@ from hpctorch import data
 from hpctorch.cluster import shell
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.verification import Expectations, Verifier
-from hpctorch.envs.wheels import WheelTool, binaries_of
+from hpctorch.envs.wheels import WheelTool, list_wheel_binaries
 from hpctorch.errors import BuildError, CommandFailed, UsageError
-from hpctorch.finding import faults
-from hpctorch.jobs.container import inner_hpctorch
+from hpctorch.finding import select_faults
+from hpctorch.jobs.container import make_inner_command
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
-from hpctorch.publish.activation import RUN_SCRIPT, activated
+from hpctorch.publish.activation import RUN_SCRIPT, make_activating_command
 from hpctorch.slurm import client
 from hpctorch.system import elf, files, loader
 from hpctorch.system.executor import Executor, Log
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 from hpctorch.workspace.lock import Lock, Owner
 from hpctorch.workspace.manifest import Manifest
 from hpctorch.workspace.runs import Display, Progress
@@ -93,28 +93,28 @@ def _copy_wheels(wheels: Sequence[Path], build: Path, out: Path, *, force: bool)
     if not force:
         for wheel in wheels:
             path = out / wheel.name
-            if path.exists() and origins.get(path.name) != (fingerprint(build), files.digest(path)):
+            if path.exists() and origins.get(path.name) != (fingerprint(build), files.compute_sha256(path)):
                 raise UsageError(
                     f"{path} is not from build {build.name}; choose another --out, or replace it with --force"
                 )
     for wheel in wheels:
         with files.replacing(out / wheel.name) as temporary:
             shutil.copyfile(wheel, temporary)
-        origins[wheel.name] = (fingerprint(build), files.digest(wheel))
+        origins[wheel.name] = (fingerprint(build), files.compute_sha256(wheel))
         files.write_record(origins_file, origins)
 
 
 def _pack_in_container(folder: Path, scratch: Path, options: PackOptions) -> Packed:
     """Run `hpctorch pack` again inside the build's container, with `scratch` as its output folder."""
     layout = Layout.around(folder)
-    command = [str(folder / RUN_SCRIPT), *inner_hpctorch(layout), "pack", "--inside", "--json"]
+    command = [str(folder / RUN_SCRIPT), *make_inner_command(layout), "pack", "--inside", "--json"]
     command += [f"--workspace={layout.root}", f"--build={folder.name}"]
     command += [f"--out={scratch}", f"--patchelf={options.patchelf}"]
     command += [f"--bundle={pattern}" for pattern in options.bundle]
     command += [f"--exclude={pattern}" for pattern in options.exclude]
     answer = Executor().capture(*command, cwd=scratch, timeout=None)
     if not answer.ok:
-        raise BuildError(f"packing in the container failed:\n{last_lines(answer.err)}")
+        raise BuildError(f"packing in the container failed:\n{indent_last_lines(answer.err)}")
     return Packed(**json.loads(answer.out))
 
 
@@ -129,7 +129,7 @@ class _Packer:
         self.manifest = Manifest.read(folder)
         self.log = Log(self.layout.logs / f"pack-{folder.name}.log")
         self.log.path.unlink(missing_ok=True)
-        self.executor = Executor({**shell.scrubbed(os.environ), "TMPDIR": str(scratch)}, self.log)
+        self.executor = Executor({**shell.scrub_environment(os.environ), "TMPDIR": str(scratch)}, self.log)
         patchelf = Path(options.patchelf or self.layout.tools_bin / "patchelf")
         self.tool = WheelTool(self.executor, self.manifest.prefix, patchelf)
         self.excluded_by_kind = _list_excluded_libraries(options)
@@ -161,7 +161,7 @@ class _Packer:
                 wheel = self._repair_wheel(original, [binary.name for binary in binaries])
             wheels.append(wheel)
             tree = self.tool.unpack(wheel, self.scratch / "packed" / original.name)
-            binaries += binaries_of(wheel, tree)
+            binaries += list_wheel_binaries(wheel, tree)
         return wheels, binaries
 
     def _repair_wheel(self, original: Path, already_bundled: Sequence[str]) -> Path:
@@ -194,7 +194,7 @@ class _Packer:
 
         tree = self.tool.unpack(original, self.scratch / "original")
         removed: list[str] = []
-        for binary in binaries_of(original, tree):
+        for binary in list_wheel_binaries(original, tree):
             old_entries = loader.edit_rpath(self.executor, self.tool.patchelf, binary, keep_relative)
             removed += [entry for entry in old_entries if os.path.isabs(entry)]
         copy = self.scratch / original.name
@@ -205,7 +205,7 @@ class _Packer:
         """Join the folders in the installed build's search order: the site's, the environment's, the modules'."""
         folders = [folder for folder in rpath_folders if not Path(folder).is_relative_to(self.layout.environment)]
         folders.append(f"{self.manifest.prefix}/lib")
-        enter = activated(self.folder / "activate.sh")
+        enter = make_activating_command(self.folder / "activate.sh")
         modules_path = self.executor.output(*enter, "/bin/sh", "-c", 'printf %s "${LD_LIBRARY_PATH-}"')
         if modules_path:
             folders.append(modules_path)
@@ -215,7 +215,7 @@ class _Packer:
         """List, by kind, what the target machine must provide. Raise if a library that should be bundled is not."""
         needed: set[str] = set()
         for binary in binaries:
-            needed.update(elf.needed(binary))
+            needed.update(elf.read_needed_libraries(binary))
         not_bundled = sorted(needed - {binary.name for binary in binaries})
 
         needs = {}
@@ -243,11 +243,13 @@ class _Packer:
         python = str(venv / "bin/python")
         self.executor.run([f"{manifest.prefix}/bin/python", "-m", "venv", "--without-pip", venv])
         arguments = ["--no-cache-dir", f"--python={python}", "install", "--no-compile", _pin_numpy(manifest)]
-        self.executor.run(pip.command(manifest.prefix, *arguments, *wheels))
+        self.executor.run(pip.make_command(manifest.prefix, *arguments, *wheels))
 
         expected = Expectations(manifest.packages["torch"].version, "torchvision" in manifest.packages)
-        enter = activated(self.folder / "activate.sh")
-        failures = faults(Verifier(self.executor, enter, venv, expected, self.scratch, python).alone())
+        enter = make_activating_command(self.folder / "activate.sh")
+        failures = select_faults(
+            Verifier(self.executor, enter, venv, expected, self.scratch, python).run_single_process_checks()
+        )
         if failures:
             raise CommandFailed("\n".join(["they do not work in a clean environment", *map(str, failures)]))
 
@@ -284,7 +286,7 @@ def _list_system_needs(wheels: Sequence[Path], binaries: Sequence[Path]) -> list
     """Name the oldest glibc and libstdc++ that the wheels work with."""
     versions: set[str] = set()
     for binary in binaries:
-        versions.update(elf.needed_versions(binary))
+        versions.update(elf.read_needed_versions(binary))
     # pip goes by the wheel's tag, which may ask for more than the symbols do.
     for wheel in wheels:
         tag = re.search(r"manylinux_2_(\d+)", wheel.name)
@@ -293,7 +295,7 @@ def _list_system_needs(wheels: Sequence[Path], binaries: Sequence[Path]) -> list
 
     needs = []
     for family, template in (("GLIBC", "glibc {}"), ("GLIBCXX", "a libstdc++ with GLIBCXX_{}")):
-        newest = elf.newest(versions, family)
+        newest = elf.find_newest_version(versions, family)
         if newest:
             needs.append(template.format(".".join(map(str, newest))))
     return needs

@@ -14,11 +14,11 @@ from hpctorch.slurm import batch
 def make_build_script(profile: Profile, arguments: Sequence[str]) -> str:
     """Write a script for this user. Relative paths start from the current folder, wherever it is submitted."""
     body = [f"cd {shlex.quote(profile.cwd)} || exit", *make_build_lines(arguments)]
-    options = batch.options(profile.site(os.environ))
-    return batch.script(options, body, missing=profile.missing)
+    options = batch.make_build_options(profile.site(os.environ))
+    return batch.render_build_script(options, body, missing=profile.missing)
 
 
-def portable_script(profile: Profile, arguments: Sequence[str], settings: Sequence[str] = ()) -> str:
+def make_portable_script(profile: Profile, arguments: Sequence[str], settings: Sequence[str] = ()) -> str:
     """Write a script that can be shared, without this user's paths. Refuse a setting that holds a secret."""
     for setting in settings:
         hidden = hide_setting(setting)
@@ -27,5 +27,5 @@ def portable_script(profile: Profile, arguments: Sequence[str], settings: Sequen
                 f"a portable script is meant to be checked in, but --set {hidden} holds a secret;"
                 " refer to an environment variable in single quotes, as in '$TOKEN'"
             )
-    options = batch.options(profile.site({}))
-    return batch.script(options, batch.portable_body(arguments), missing=profile.missing)
+    options = batch.make_build_options(profile.site({}))
+    return batch.render_build_script(options, batch.make_portable_body(arguments), missing=profile.missing)

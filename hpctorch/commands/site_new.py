@@ -16,7 +16,7 @@ from hpctorch.errors import BuildError, UsageError
 from hpctorch.plan import versions
 from hpctorch.site import lookup, schema
 from hpctorch.site.expand import escape
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.model import Modules
 from hpctorch.slurm import batch, client
 from hpctorch.system.executor import Executor
@@ -30,7 +30,7 @@ def create_profile(name: str, env: Mapping[str, str], ask: Ask | None) -> Path:
     """Write a new profile into the user's folder of sites, check that it loads, and return its path."""
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or name.endswith(lookup.SUFFIXES):
         raise UsageError(f"{name!r} cannot name a site: use letters, digits, _ . and -, and no .yaml")
-    path = lookup.own_folder(env) / f"{name}.yaml"
+    path = lookup.get_user_sites_folder(env) / f"{name}.yaml"
     for suffix in lookup.SUFFIXES:
         candidate = path.with_name(name + suffix)
         if os.path.lexists(candidate):
@@ -41,7 +41,7 @@ def create_profile(name: str, env: Mapping[str, str], ask: Ask | None) -> Path:
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
     try:
-        load(str(path), environ=env)
+        load_site_profile(str(path), environ=env)
     except UsageError as error:
         raise UsageError(f"wrote {path}, but it needs an edit:\n{error}") from None
     return path
@@ -61,9 +61,9 @@ class _ProfileDraft:
         self.name = name
         self.env = env
         self.ask = ask
-        self.executor = Executor(shell.scrubbed(env))
+        self.executor = Executor(shell.scrub_environment(env))
         self.machines = data.machines()
-        self.loaded_modules = modules.loaded(env)
+        self.loaded_modules = modules.list_loaded_modules(env)
         self.gpu_kind, self.gpu_home = self._find_gpu_toolkit()
         self.partition, self.partition_comment = self._choose_partition()
 
@@ -246,7 +246,7 @@ class _ProfileDraft:
         default = data.releases().default
         cuda_version = self._find_cuda_version()
         if cuda_version:
-            newest = versions.newest_for_cuda(cuda_version)
+            newest = versions.find_newest_torch_for_cuda(cuda_version)
             if newest != default:
                 return ["torch:", f"  version: {newest} {GUESSED}: the newest for CUDA {cuda_version}"]
         return ["# torch:", f"#   version: {default} # the default; or give a source"]
@@ -262,7 +262,7 @@ class _ProfileDraft:
 
         The guess prefers a partition that has GPUs exactly if the build does, and after that the default partition.
         """
-        partitions = client.partitions() if client.is_installed() else []
+        partitions = client.query_partitions() if client.is_installed() else []
         if not partitions:
             return None, ""
 
@@ -287,7 +287,7 @@ class _ProfileDraft:
         maximum = self.machines.request
         cpus = min(partition.cpus, maximum["cpus"])
         max_seconds = maximum["hours"] * 3600
-        seconds = min(batch.seconds_of(partition.limit) or max_seconds, max_seconds)
+        seconds = min(batch.parse_time_limit(partition.limit) or max_seconds, max_seconds)
         megabytes = int(partition.megabytes * cpus / partition.cpus * maximum["memory_percent"] / 100)
 
         if client.needs_account():

@@ -28,7 +28,7 @@ def validate_on_host(profile: Profile) -> list[Finding]:
         summary, _, evidence = str(error).partition("\n")
         findings.append(Finding(name, FAULT, summary, evidence))
     if site.slurm is not None:
-        for finding in resources.request(site):
+        for finding in resources.check_slurm_request(site):
             findings.append(replace(finding, name="slurm"))
     return findings
 
@@ -38,13 +38,13 @@ def _check_software(profile: Profile) -> Iterator[Finding]:
     site = profile.site(os.environ)
     if site.container:
         site = replace(site, setup=())
-    entered = shell.enter(site, os.environ)
+    entered = shell.load_site_environment(site, os.environ)
     yield Finding("modules", OK, " ".join(entered.modules) or "none")
     if site.container or site.mpi.tarball:
         return  # only a build can see inside a container or a tarball
 
     site = profile.site(os.environ, {**os.environ, **entered.env})
-    site = toolchain.with_cudnn(site, entered.env)
+    site = toolchain.fill_in_cudnn(site, entered.env)
     compilers = toolchain.probe(site, entered)
     yield Finding("compilers", OK, f"{compilers.cc} and {compilers.cxx}")
     yield from _check_gpu_folders(site)

@@ -19,9 +19,9 @@ def collect_status(workspace: Workspace) -> dict[str, Any]:
     """Collect the workspace's status, in the form that `status --json` prints."""
     state = workspace.state
     verified = workspace.verified()
-    holder = workspace.lock.holder()
+    holder = workspace.lock.find_holder()
     concerns = _collect_concerns(workspace)
-    run = RunRecord.latest(workspace.layout)
+    run = RunRecord.find_latest(workspace.layout)
     steps = {name: {"seconds": step.seconds, "peak_memory": step.peak_memory} for name, step in state.steps.items()}
     return {
         "workspace": str(workspace.layout.root),
@@ -40,8 +40,8 @@ def collect_status(workspace: Workspace) -> dict[str, Any]:
 def _collect_concerns(workspace: Workspace) -> dict[str, list[dict[str, Any]]]:
     """Check every build that was ever verified, and return the findings of those that have any."""
     concerns = {}
-    for build_id in workspace.once_verified():
-        findings = standing.of_folder(workspace.layout.builds / build_id)
+    for build_id in workspace.list_once_verified():
+        findings = standing.check_build(workspace.layout.builds / build_id)
         if findings:
             concerns[build_id] = [asdict(finding) for finding in findings]
     return concerns
@@ -62,7 +62,7 @@ def _describe_build(workspace: Workspace, build_id: str) -> dict[str, Any]:
         route = "source"
     options = ""
     if os.access(command_file, os.R_OK):
-        options = files.text_of(command_file).removeprefix("hpctorch build ")
+        options = files.read_text_or_empty(command_file).removeprefix("hpctorch build ")
     return {
         "date": manifest.verified,
         "route": route,
@@ -94,7 +94,7 @@ def _describe_run(run: RunRecord, *, is_locked: bool) -> dict[str, Any]:
 
 def _query_job_state(job: str) -> str | bool:
     """Return the job's state and Slurm's reason for it, or False if Slurm has forgotten the job."""
-    state = client.state(job)
+    state = client.query_job_state(job)
     if state.name == client.FORGOTTEN:
         return False
     return f"{state.name} {state.reason}".strip()

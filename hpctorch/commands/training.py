@@ -58,20 +58,20 @@ def make_training_script(profile: Profile, command: str, choice: BuildChoice, se
         body += _make_torchrun_lines(cpus, gpus)
     launcher = _format_launcher(build, cpus, is_container=is_container)
     body.append(f"{launcher} {_wrap_in_shell_if_needed(command)}")
-    return batch.plain_script(options, body, missing=profile.missing)
+    return batch.render_batch_script(options, body, missing=profile.missing)
 
 
 def _choose_build_and_venv(workspace: Path, choice: BuildChoice) -> tuple[Path, Path | None]:
     """Return the build that the job uses, and the venv on top of that build, if one is named or active."""
     if choice.venv:
         venv = Path(os.path.abspath(os.path.expanduser(choice.venv)))
-        build = venvs.build_of(venv)
+        build = venvs.find_build(venv)
         if not build:
             raise UsageError(f"{venv} was not made by `hpctorch venv`")
         return build, venv
 
     active_venv = Path(os.environ.get("VIRTUAL_ENV", "/"))
-    venv_build = venvs.build_of(active_venv)
+    venv_build = venvs.find_build(active_venv)
     if venv_build and not choice.build:
         is_in_workspace = venv_build.parent.parent.resolve() == workspace.resolve()
         if is_in_workspace or not choice.workspace:
@@ -92,7 +92,7 @@ def _choose_slurm_options(site: Site, settings: Sequence[str], *, is_torchrun: b
     for setting in settings:
         if setting.startswith("slurm."):
             typed_options.append(setting.partition("=")[0].removeprefix("slurm."))
-    options, gpus = batch.for_training(site, typed_options, one_task=is_torchrun)
+    options, gpus = batch.make_training_options(site, typed_options, one_task=is_torchrun)
     if gpus or not site.gpu:
         return options, gpus
 
@@ -101,12 +101,12 @@ def _choose_slurm_options(site: Site, settings: Sequence[str], *, is_torchrun: b
     if not node_gpus:
         return options, gpus
     slurm = {**(site.slurm or {}), "gpus-per-node": str(node_gpus)}
-    return batch.for_training(replace(site, slurm=slurm), typed_options, one_task=is_torchrun)
+    return batch.make_training_options(replace(site, slurm=slurm), typed_options, one_task=is_torchrun)
 
 
 def _count_gpus_per_node(partition_name: str) -> int:
     """Ask Slurm how many GPUs a node of this partition has. An empty name means the default partition."""
-    for partition in client.partitions():
+    for partition in client.query_partitions():
         if partition.name == partition_name or (partition.is_default and not partition_name):
             return partition.gpus
     return 0
@@ -121,7 +121,7 @@ def _format_cpus_per_task(options: Mapping[str, str]) -> str:
 
 
 def _make_doctor_lines(build: Path, *, is_container: bool) -> list[str]:
-    doctor = f"{own_python.in_a_job('hpctorch')} doctor --export"
+    doctor = f"{own_python.make_job_command('hpctorch')} doctor --export"
     if is_container:
         doctor += f" --python={build}/bin/python"
     return [
@@ -147,7 +147,7 @@ def _format_launcher(build: Path, cpus: str, *, is_container: bool) -> str:
     expectations = Manifest.read(build).expectations
     if is_container:
         # srun starts the container, so the build's checks, which ran inside it, could not try srun.
-        plugin = ranks.plugin_in(expectations.launcher) or "pmix"
+        plugin = ranks.parse_srun_plugin(expectations.launcher) or "pmix"
         words = ["srun", f"--mpi={plugin}", f"{build}/bin/{WRAPPER}"]
     else:
         words = list(expectations.launch_words)

@@ -20,7 +20,7 @@ from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.secrets import redact
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 from hpctorch.workspace import standing, venvs
 from hpctorch.workspace.manifest import Manifest
 
@@ -47,7 +47,7 @@ def create_venv(build: Path, folder: Path, contents: VenvContents) -> str:
         by_hand = f"{build / RUN_SCRIPT} python -m venv --system-site-packages DIR"
         raise UsageError(f"this build runs in a container, so make the venv in there: {by_hand}")
     _validate_new_folder(folder)
-    concerns = standing.concerns(build, manifest)
+    concerns = standing.list_concerns(build, manifest)
     for concern in concerns:
         if concern.name == standing.DAMAGED:
             raise BuildError(
@@ -88,7 +88,7 @@ def _validate_new_folder(folder: Path) -> None:
 def _create_empty_venv(folder: Path, build: Path, manifest: Manifest) -> None:
     """Create a venv that sees the build's packages, and guard those packages against being replaced."""
     prefix = Path(manifest.prefix)
-    executor = Executor(shell.scrubbed(os.environ))
+    executor = Executor(shell.scrub_environment(os.environ))
     python = f"{manifest.prefix}/bin/python"
     executor.output(python, "-I", "-m", "venv", "--system-site-packages", "--without-pip", folder)
     modules = manifest.profile.get("modules", {}).get("load", ())
@@ -121,7 +121,7 @@ def _install_contents(folder: Path, requirements: Requirements, *, has_kernel: b
     if requirements.exact or requirements.to_compile:
         answer = Executor().capture(folder / "bin/pip", "check")
         if not answer.ok:
-            notes.append(f"pip check reports:\n{last_lines(answer.out)}")
+            notes.append(f"pip check reports:\n{indent_last_lines(answer.out)}")
     if requirements.left_out:
         left_out = redact(", ".join(dict.fromkeys(requirements.left_out)))
         notes.append(f"left out, because torch and what is tied to it come from the build: {left_out}")

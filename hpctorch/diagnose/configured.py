@@ -12,23 +12,23 @@ from hpctorch import data
 from hpctorch.data.rows import Feature
 from hpctorch.finding import FAULT, OK, Finding
 from hpctorch.plan.variables import is_on
-from hpctorch.plan.versions import within
+from hpctorch.plan.versions import meets_specifier
 from hpctorch.site.model import Site
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 MACROS = "caffe2/core/macros.h"
 CUDA_CONFIG = "aten/src/ATen/cuda/CUDAConfig.h"
 OFF_VALUES = ("", "0", "OFF", "FALSE", "NO")
 
 
-def compare(build: Path, asked: Mapping[str, str], log: str) -> Iterator[Finding]:
+def check_features(build: Path, asked: Mapping[str, str], log: str) -> Iterator[Finding]:
     """Check that CMake turned on each requested feature, and chose the requested copy of its library.
 
     Switches are read from macros.h, because CMake's cache still shows a dropped switch as on.
     Paths are read from the cache.
     """
-    macros = dict(re.findall(r'\{"(\w+)", "(.*)"\}', text_of(build / MACROS)))
-    cache = dict(re.findall(r"^(\w+):\w+=(.*)$", text_of(build / "CMakeCache.txt"), re.MULTILINE))
+    macros = dict(re.findall(r'\{"(\w+)", "(.*)"\}', read_text_or_empty(build / MACROS)))
+    cache = dict(re.findall(r"^(\w+):\w+=(.*)$", read_text_or_empty(build / "CMakeCache.txt"), re.MULTILINE))
     if "USE_MPI" not in macros:
         yield Finding("features", FAULT, f"configure did not record its features in {build / MACROS}")
         return
@@ -78,14 +78,14 @@ def _is_inside(path: str, root: str) -> bool:
     return Path(path).is_relative_to(root) or Path(path).resolve().is_relative_to(Path(root).resolve())
 
 
-def lacking(build: Path, site: Site, torch: str) -> list[str]:
+def list_missing_features(build: Path, site: Site, torch: str) -> list[str]:
     """List the features of the official wheel that this configuration lacks, each with the key that adds it."""
     files = (build / MACROS, build / "build.ninja", build.parent / CUDA_CONFIG)
-    configuration = "".join(text_of(file) for file in files)
+    configuration = "".join(read_text_or_empty(file) for file in files)
     gpu_kind = site.gpu.kind if site.gpu else ""
     missing = []
     for feature in data.official():
-        if not within(torch, feature.torch):
+        if not meets_specifier(torch, feature.torch):
             continue
         if feature.wheels and gpu_kind not in feature.wheels and site.cpu not in feature.wheels:
             continue
@@ -94,13 +94,13 @@ def lacking(build: Path, site: Site, torch: str) -> list[str]:
     return missing
 
 
-def lacking_triton(site: Site, torch: str, installed: Iterable[str]) -> list[str]:
+def list_missing_triton(site: Site, torch: str, installed: Iterable[str]) -> list[str]:
     """List Triton as a missing feature if the build needs it and it is not installed.
 
     Triton is checked apart from the other features, because it is in the environment and not in the wheel.
     """
     installed_names = {canonicalize_name(re.split(r"-\d", package)[0]) for package in installed}
-    needs_triton = site.gpu and not site.torch.prebuilt and within(torch, ">=2")
+    needs_triton = site.gpu and not site.torch.prebuilt and meets_specifier(torch, ">=2")
     if needs_triton and installed_names.isdisjoint(data.packages().tritons):
         return ["Triton (conda.pip)"]
     return []

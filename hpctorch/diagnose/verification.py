@@ -13,7 +13,7 @@ from pathlib import Path
 from hpctorch import data, probes
 from hpctorch.diagnose.doctor import loading, survey
 from hpctorch.errors import CommandFailed
-from hpctorch.finding import FAULT, OK, UNCHECKED, Finding, faults
+from hpctorch.finding import FAULT, OK, UNCHECKED, Finding, select_faults
 from hpctorch.site import mpi_backend
 from hpctorch.slurm import ranks
 from hpctorch.slurm.client import JobEnvironment
@@ -63,18 +63,18 @@ class Verifier:
     scratch: Path  # a folder that every node of the job can see
     python: str = "python"
 
-    def all_checks(self) -> list[Finding]:
+    def run_all_checks(self) -> list[Finding]:
         """Run every check, and stop at the first fault."""
-        findings = self.alone()
-        if not faults(findings):
+        findings = self.run_single_process_checks()
+        if not select_faults(findings):
             findings += self._run_two_rank_checks()
-        if self.expected.has_wrapper and not faults(findings):
+        if self.expected.has_wrapper and not select_faults(findings):
             findings += self._check_launch_line()
-        if not faults(findings):
+        if not select_faults(findings):
             findings += self.loaded()
         return findings
 
-    def brief(self) -> list[Finding]:
+    def run_quick_checks(self) -> list[Finding]:
         """Run the few checks that suffice after an edit to a build which has passed all checks.
 
         To save time, torch is imported only once, on both ranks together.
@@ -82,9 +82,9 @@ class Verifier:
         checks = ["import", "blas", "linalg", "mpi"]
         if self.expected.gpu:
             checks.append("gpu")
-        return self._run_probe([*ranks.two_ranks(self.expected.launcher), self.python], checks)
+        return self._run_probe([*ranks.make_two_rank_prefix(self.expected.launcher), self.python], checks)
 
-    def alone(self) -> list[Finding]:
+    def run_single_process_checks(self) -> list[Finding]:
         """Run the checks that need only a single process."""
         checks = ["import", "optimiser", "blas", "linalg", "rendezvous"]
         if self.expected.gpu:
@@ -97,8 +97,8 @@ class Verifier:
 
     def loaded(self) -> list[Finding]:
         """Check that torch loads the intended libraries, and that nothing is wrong with them."""
-        (seen,) = survey.take(self.executor, [*self.enter, self.python], cwd=self.scratch, timeout=TIME_LIMIT)
-        return [*loading.check_library_locations(seen, self.expected.libraries), *loading.misgivings(seen)]
+        (seen,) = survey.run_survey(self.executor, [*self.enter, self.python], cwd=self.scratch, timeout=TIME_LIMIT)
+        return [*loading.check_library_locations(seen, self.expected.libraries), *loading.find_build_problems(seen)]
 
     def _run_two_rank_checks(self) -> list[Finding]:
         expected = self.expected
@@ -113,12 +113,14 @@ class Verifier:
         if has_our_backend and expected.gpu:
             checks.append("gpu-stream")
         checks.append("nccl")
-        return self._run_probe([*ranks.two_ranks(expected.launcher), self.python], checks)
+        return self._run_probe([*ranks.make_two_rank_prefix(expected.launcher), self.python], checks)
 
     def _check_launch_line(self) -> list[Finding]:
         """Try the launch line that users are given."""
         if not self.expected.srun_plugin:
-            return self._run_probe([*ranks.two_ranks(self.expected.launcher), WRAPPER, self.python], ["launch"])
+            return self._run_probe(
+                [*ranks.make_two_rank_prefix(self.expected.launcher), WRAPPER, self.python], ["launch"]
+            )
         if not JobEnvironment(self.executor.env).allocation:
             return [Finding("launch", UNCHECKED, "srun can be tried only inside a job")]
         return self._run_probe([*ranks.TWO_UNDER_SRUN, WRAPPER, self.python], ["launch"])
@@ -130,7 +132,7 @@ class Verifier:
             # The probe is copied, because a container may not see hpctorch's files.
             probe = shutil.copy(PROBE, results)
             arguments = [probe, results, ",".join(checks), json.dumps(settings)]
-            command = [*self.enter, *ranks.with_launch_settings(), *python, *arguments]
+            command = [*self.enter, *ranks.make_launch_prefix(), *python, *arguments]
 
             failure = ""
             output_tail: deque[str] = deque(maxlen=6)

@@ -142,7 +142,7 @@ def _make_isolating_variables(home: Path, cache: Path) -> dict[str, str]:
 def _format_explicit_list(source: Path, without: Sequence[str]) -> str:
     """List an environment's packages by URL, in the format that conda installs without solving."""
     lines = ["@EXPLICIT"]
-    for name, record in prefixes.records(source).items():
+    for name, record in prefixes.read_conda_records(source).items():
         if name in without:
             continue
         if record.md5:
@@ -186,7 +186,7 @@ class Conda:
         """Add packages, and leave the installed ones as they are."""
         self._run("install", prefix, "--freeze-installed", *self.channels, *specs)
 
-    def swap(self, prefix: Path, specs: Sequence[str]) -> None:
+    def install_replacing(self, prefix: Path, specs: Sequence[str]) -> None:
         """Install packages, and let conda change the installed ones to suit them."""
         self._run("install", prefix, *self.channels, *specs)
 
@@ -207,7 +207,7 @@ class Conda:
     def discard_damaged_packages(self, prefix: Path) -> bool:
         """Remove from the cache each package of an environment that differs from its hashes. Tell whether any did."""
         is_damaged = False
-        for record in prefixes.records(prefix).values():
+        for record in prefixes.read_conda_records(prefix).values():
             for folder in self._find_in_cache(record):
                 if not _is_package_intact(folder):
                     files.remove(folder)
@@ -220,7 +220,7 @@ class Conda:
         Tell whether any package was lost.
         """
         self.discard_damaged_packages(prefix)
-        if all(self._find_in_cache(record) for record in prefixes.records(prefix).values()):
+        if all(self._find_in_cache(record) for record in prefixes.read_conda_records(prefix).values()):
             return False
         self.clone(prefix, scratch, offline=False)
         files.remove(scratch)

@@ -45,7 +45,7 @@ def guard(prefix: Path, build_prefix: Path, pinned: Mapping[str, str]) -> list[s
     # The constraint alone would let --force-reinstall fetch the index's wheel of the same version.
     never_from_an_index = list(pinned)
     vision = find_torchvision_pin(pinned)
-    if vision and vision.endswith(versions.MARK):
+    if vision and vision.endswith(versions.LOCAL_VERSION):
         # No wheel fits a source build, but pip can still compile torchvision's sources.
         never_from_an_index.append("torchvision")
     elif vision:
@@ -77,23 +77,23 @@ def find_torchvision_pin(pinned: Mapping[str, str]) -> str | None:
     if "torchvision" in pinned or not variant:
         return None
     if not re.fullmatch(r"cpu|cu\d+|rocm[\d.]+", variant):
-        variant = versions.MARK.removeprefix("+")
-    return f"torchvision=={versions.torchvision_for(pinned['torch'])}+{variant}"
+        variant = versions.LOCAL_VERSION.removeprefix("+")
+    return f"torchvision=={versions.find_torchvision_version(pinned['torch'])}+{variant}"
 
 
 def show_to_uv(venv: Path, build_prefix: Path, pinned: Mapping[str, str]) -> None:
     """List the build's packages as installed in a venv, because uv does not look at a venv's base environment."""
-    for info in prefixes.distributions(build_prefix):
+    for info in prefixes.list_distributions(build_prefix):
         # Nothing requires the backend, and torch must find its entry point in the build.
-        if prefixes.name_of(info) not in pinned or prefixes.name_of(info) == BACKEND:
+        if prefixes.parse_name(info) not in pinned or prefixes.parse_name(info) == BACKEND:
             continue
-        headers = files.text_of(info / "METADATA").partition("\n\n")[0].splitlines()
+        headers = files.read_text_or_empty(info / "METADATA").partition("\n\n")[0].splitlines()
         # Without their requirements, which the build has too, and which uv would otherwise install again.
         kept = [line for line in headers if line.startswith(("Metadata-Version:", "Name:", "Version:"))]
         contents = {"METADATA": "\n".join(kept) + "\n", "INSTALLER": "hpctorch\n"}
         for name in ("WHEEL", "entry_points.txt", "top_level.txt"):
             if (info / name).exists():
-                contents[name] = files.text_of(info / name)
+                contents[name] = files.read_text_or_empty(info / name)
         contents["RECORD"] = "".join(f"{info.name}/{name},,\n" for name in (*contents, "RECORD"))
         for name, text in contents.items():
             files.write_text(prefixes.find_site_packages(venv) / info.name / name, text)
@@ -112,9 +112,9 @@ def unguard(prefix: Path) -> None:
 
 def _remove_from_pip_conf(prefix: Path) -> None:
     """Migrate an environment whose guard is in its pip.conf. The user's own settings there stay."""
-    if PIP_PINS not in files.text_of(prefix / "pip.conf"):
+    if PIP_PINS not in files.read_text_or_empty(prefix / "pip.conf"):
         return
-    pinned = re.findall(r"^(\S+)==", files.text_of(prefix / PIP_PINS), re.MULTILINE)
+    pinned = re.findall(r"^(\S+)==", files.read_text_or_empty(prefix / PIP_PINS), re.MULTILINE)
     settings = configparser.RawConfigParser()
     settings.read(prefix / "pip.conf", "utf-8")
     for key, separator, ours in (("constraint", " ", [PIP_PINS]), ("no-binary", ",", pinned)):

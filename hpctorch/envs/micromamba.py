@@ -76,7 +76,7 @@ def _resolve_channels(channels: Sequence[str], default_alias: str, env: Mapping[
     """Return the URL of each channel, with the mirrors that the user's .condarc names."""
     condarc = Path(env.get("CONDARC") or f"{env.get('HOME', '')}/.condarc")
     try:
-        settings = dict(yaml.safe_load(files.text_of(condarc)) or {})
+        settings = dict(yaml.safe_load(files.read_text_or_empty(condarc)) or {})
         custom_channels = dict(settings.get("custom_channels") or {})
     except (yaml.YAMLError, TypeError, ValueError):
         raise UsageError(f"{condarc} is not a valid .condarc") from None
@@ -111,11 +111,11 @@ def _download_package(url: str, package: Package, cache: Path, env: Mapping[str,
     """Download a package into the cache, unless a good copy is there. Return None if the channel lacks the file."""
     # Machines of several platforms may share the cache, and their packages have the same name.
     archive = cache / detect_platform() / package.file
-    if archive.is_file() and files.digest(archive) == package.sha256:
+    if archive.is_file() and files.compute_sha256(archive) == package.sha256:
         return archive
     if not _download_file(f"{url}/{package.file}", archive, env):
         return None
-    digest = files.digest(archive)
+    digest = files.compute_sha256(archive)
     if digest != package.sha256:
         archive.unlink()
         raise BuildError(_hide_secrets(f"{url}/{package.file} has the SHA-256 {digest}, and not {package.sha256}"))
@@ -180,7 +180,7 @@ def _unpack_program(archive: Path, program: Path) -> None:
             content = member.read()
     except (tarfile.TarError, EOFError, KeyError) as error:
         raise BuildError(f"{archive} cannot be unpacked: {error}") from None
-    with files.replacing(program) as fresh, open(fresh, "wb", opener=files.opener(0o777)) as file:
+    with files.replacing(program) as fresh, open(fresh, "wb", opener=files.make_opener(0o777)) as file:
         file.write(content)
 
 

@@ -22,7 +22,7 @@ from hpctorch.secrets import redact
 from hpctorch.site.schema import is_url
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 # The lines of pip's output that hpctorch reads.
 _NOT_FOUND = re.compile(r"No matching distribution found for (.+?)(?: \(from .*)?$", re.MULTILINE)
@@ -117,7 +117,7 @@ class Pip:
             if not reason.startswith("404"):
                 problems.append(redact(f"{urlsplit(url).hostname or url} could not be asked: {reason}"))
         if not re.search(r"No matching distribution|ResolutionImpossible", output):
-            problems.append(redact(f"pip failed: {last_lines(output, 3)}"))
+            problems.append(redact(f"pip failed: {indent_last_lines(output, 3)}"))
         return Listing(wheels, problems)
 
     def install(self, requirements: Sequence[str], *options: str) -> list[dict[str, Any]]:
@@ -167,7 +167,7 @@ class Pip:
             problems = self.list_wheels(re.split(r"[^\w.-]", requirement)[0], "0").problems
             advice = problems or ["A package that needs no compiling belongs in conda.pip."]
             return "\n".join([f"pip's indexes have no source release of {requirement}.", *advice])
-        return f"cannot download {requirement}:\n{last_lines(failure.output)}"
+        return f"cannot download {requirement}:\n{indent_last_lines(failure.output)}"
 
     def _run_once(self, command: str, requirements: Sequence[str], options: Sequence[str]) -> None:
         lines: list[str] = []
@@ -191,7 +191,7 @@ class Pip:
         return f"--requirement={path}"
 
     def _make_command(self, command: str, *arguments: str) -> list[str]:
-        return pip.online(self.prefix, self.cache, command, *self.options, *arguments)
+        return pip.make_online_command(self.prefix, self.cache, command, *self.options, *arguments)
 
     def _get_executor(self) -> Executor:
         # A conda environment does not count as a virtualenv, and pip must neither prompt nor wrap its lines.

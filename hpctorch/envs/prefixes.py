@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from hpctorch.errors import BuildError
 from hpctorch.system import checksums, elf, files
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 
 class CondaPath(msgspec.Struct):
@@ -54,7 +54,7 @@ class InstalledPackage:
     mark: str
 
 
-def records(prefix: Path) -> dict[str, CondaRecord]:
+def read_conda_records(prefix: Path) -> dict[str, CondaRecord]:
     """Read conda's packages, by name."""
     found = {}
     for path in sorted(prefix.glob("conda-meta/*.json")):
@@ -80,21 +80,21 @@ def list_packages(prefix: Path) -> dict[str, InstalledPackage]:
     """List conda's and pip's packages. A Python package has pip's name, since pip may upgrade what conda installed."""
     marks = list_marks(prefix)
     packages: dict[str, InstalledPackage] = {}
-    conda_records = records(prefix)
+    conda_records = read_conda_records(prefix)
     for name, record in conda_records.items():
         hashes = dict.fromkeys(record.files, "")
         for path in record.paths:
             if path.path_type == "hardlink" and path.name in hashes:
                 hashes[path.name] = path.sha256_in_prefix or path.sha256 or ""
         infos = [Path(each).parent for each in record.files if each.endswith(".dist-info/METADATA")]
-        own = [name_of(info) for info in infos if info.parent.name == "site-packages"]
+        own = [parse_name(info) for info in infos if info.parent.name == "site-packages"]
         key = canonicalize_name(own[0] if own else name)
         # conda's own record is part of the package, since cloning an environment reads it.
         hashes[f"conda-meta/{record.name}-{record.version}-{record.build}.json"] = ""
         earlier = packages.get(key, InstalledPackage({}, ""))
         packages[key] = InstalledPackage({**earlier.hashes, **hashes}, marks.get(key, ""))
-    for info in _from_pip(prefix, {name for record in conda_records.values() for name in record.files}):
-        packages[name_of(info)] = InstalledPackage(hashes_of(info, prefix), marks.get(name_of(info), ""))
+    for info in _list_pip_distributions(prefix, {name for record in conda_records.values() for name in record.files}):
+        packages[parse_name(info)] = InstalledPackage(read_record_hashes(info, prefix), marks.get(parse_name(info), ""))
     return packages
 
 
@@ -103,84 +103,88 @@ def list_marks(prefix: Path) -> dict[str, str]:
     marks: dict[str, str] = {}
     for path in prefix.glob("conda-meta/*.json"):
         marks[canonicalize_name(path.stem.rsplit("-", 2)[0])] = path.stem
-    for info in distributions(prefix):
-        rows = text_of(info / "RECORD").splitlines()
+    for info in list_distributions(prefix):
+        rows = read_text_or_empty(info / "RECORD").splitlines()
         wheel_rows = [row for row in rows if row.startswith(f"{info.name}/WHEEL,")]
         # A folder that a purge has emptied is no new installation.
         if wheel_rows:
-            marks[name_of(info)] = wheel_rows[0]
+            marks[parse_name(info)] = wheel_rows[0]
         else:
-            marks.pop(name_of(info), None)
+            marks.pop(parse_name(info), None)
     return marks
 
 
-def distributions(prefix: Path, without: Collection[str] = ()) -> list[Path]:
+def list_distributions(prefix: Path, without: Collection[str] = ()) -> list[Path]:
     """The .dist-info folders. conda links python3.1 to python3.1x."""
     folders = {path.resolve() for path in prefix.glob("lib/python3.*/site-packages")}
-    return sorted(info for folder in folders for info in folder.glob("*.dist-info") if name_of(info) not in without)
+    return sorted(info for folder in folders for info in folder.glob("*.dist-info") if parse_name(info) not in without)
 
 
-def name_of(info: Path) -> str:
+def parse_name(info: Path) -> str:
     return canonicalize_name(info.name.partition("-")[0])
 
 
-def version_of(info: Path) -> str:
+def parse_version(info: Path) -> str:
     return info.stem.split("-", 1)[1]
 
 
-def hashes_of(info: Path, prefix: Path) -> dict[str, str]:
+def read_record_hashes(info: Path, prefix: Path) -> dict[str, str]:
     """Read a distribution's RECORD: each file, relative to the prefix, with its hash if the RECORD gives one."""
     folder = os.path.relpath(info.parent, prefix.resolve())
-    hashes = checksums.parse_record(text_of(info / "RECORD"))
+    hashes = checksums.parse_record(read_text_or_empty(info / "RECORD"))
     return {os.path.normpath(os.path.join(folder, name)): sha256 for name, sha256 in hashes.items()}
 
 
-def files_of(info: Path, prefix: Path) -> list[str]:
+def list_record_files(info: Path, prefix: Path) -> list[str]:
     """List what a distribution's RECORD lists, relative to the prefix."""
-    return list(hashes_of(info, prefix))
+    return list(read_record_hashes(info, prefix))
 
 
-def _markers(prefix: Path, without: Collection[str]) -> list[Path]:
-    return [*sorted(prefix.glob("conda-meta/*.json")), *distributions(prefix, without)]
+def _list_metadata_paths(prefix: Path, without: Collection[str]) -> list[Path]:
+    return [*sorted(prefix.glob("conda-meta/*.json")), *list_distributions(prefix, without)]
 
 
-def contents(prefix: Path, without: Collection[str]) -> list[str]:
+def list_versions(prefix: Path, without: Collection[str]) -> list[str]:
     """Every package and its version, from conda and from pip."""
-    return [path.stem for path in _markers(prefix, without)]
+    return [path.stem for path in _list_metadata_paths(prefix, without)]
 
 
-def state(prefix: Path, without: Collection[str]) -> list[object]:
+def read_state(prefix: Path, without: Collection[str]) -> list[object]:
     """Changes whenever conda or pip installs or removes something, even the same version again."""
-    return [(path.name, path.stat().st_mtime_ns) for path in _markers(prefix, without)]
+    return [(path.name, path.stat().st_mtime_ns) for path in _list_metadata_paths(prefix, without)]
 
 
-def pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
+def list_pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
     """Exactly these packages, for conda and for pip."""
-    from_pip = [requirement(info) for info in _from_pip(prefix, _tracked(prefix)) if name_of(info) not in without]
-    return [f"{name}={record.version}={record.build}" for name, record in records(prefix).items()], from_pip
+    from_pip = [
+        read_requirement(info)
+        for info in _list_pip_distributions(prefix, _list_conda_files(prefix))
+        if parse_name(info) not in without
+    ]
+    return [f"{name}={record.version}={record.build}" for name, record in read_conda_records(prefix).items()], from_pip
 
 
-def _tracked(prefix: Path) -> set[str]:
-    return {name for record in records(prefix).values() for name in record.files}
+def _list_conda_files(prefix: Path) -> set[str]:
+    return {name for record in read_conda_records(prefix).values() for name in record.files}
 
 
-def _from_pip(prefix: Path, tracked: Collection[str]) -> list[Path]:
+def _list_pip_distributions(prefix: Path, tracked: Collection[str]) -> list[Path]:
     root = prefix.resolve()
-    return [info for info in distributions(prefix) if str(info.relative_to(root) / "METADATA") not in tracked]
+    return [info for info in list_distributions(prefix) if str(info.relative_to(root) / "METADATA") not in tracked]
 
 
-def requirement(info: Path) -> str:
+def read_requirement(info: Path) -> str:
     name, version = info.stem.split("-", 1)
-    return _exact(name, version, json.loads(text_of(info / "direct_url.json") or "{}"))
+    return _pin_exactly(name, version, json.loads(read_text_or_empty(info / "direct_url.json") or "{}"))
 
 
-def requirement_for(item: Mapping[str, Any]) -> str:
+def make_requirement(item: Mapping[str, Any]) -> str:
     """For an item of `pip install --report`."""
     origin = item["download_info"] if item["is_direct"] else {}
-    return _exact(item["metadata"]["name"], item["metadata"]["version"], origin)
+    return _pin_exactly(item["metadata"]["name"], item["metadata"]["version"], origin)
 
 
-def _exact(name: str, version: str, origin: Mapping[str, Any]) -> str:
+def _pin_exactly(name: str, version: str, origin: Mapping[str, Any]) -> str:
     """`origin` is pip's record of a URL, if it came from one. An index may have a stranger's package of that name."""
     if not origin:
         return f"{name}=={version}"
@@ -189,14 +193,16 @@ def _exact(name: str, version: str, origin: Mapping[str, Any]) -> str:
     return f"{name} @ {url}" + (f"#subdirectory={inner}" if inner else "")
 
 
-def compiled_against(prefix: Path, without: Collection[str]) -> dict[str, str]:
+def list_library_versions(prefix: Path, without: Collection[str]) -> dict[str, str]:
     """The versions of the packages that have headers or libraries, and of pip's that have headers."""
     conda = {
         package: f"{record.version} {record.build}"
-        for package, record in records(prefix).items()
+        for package, record in read_conda_records(prefix).items()
         if any(name.endswith(".h") or fnmatchcase(name, "lib/lib*.so*") for name in record.files)
     }
-    with_headers = (info for info in distributions(prefix, without) if ".h," in text_of(info / "RECORD"))
+    with_headers = (
+        info for info in list_distributions(prefix, without) if ".h," in read_text_or_empty(info / "RECORD")
+    )
     from_pip = dict(info.stem.split("-", 1) for info in with_headers)
     return {**from_pip, **conda}
 
@@ -206,14 +212,14 @@ def copy_changes(source: Path, prefix: Path, *, with_bytecode: bool) -> None:
 
     The files are copied, not linked, so that an edit or a chmod in one environment cannot reach another.
     """
-    tracked = _tracked(source)
+    tracked = _list_conda_files(source)
     for name in tracked:
         if not name.endswith(".pyc") and not os.path.lexists(f"{source}/{name}"):
             # An empty folder left behind would still pass for a package.
             gone = [part for part in (Path(name), *Path(name).parents) if not os.path.lexists(source / part)]
             files.remove(prefix / gone[-1])
-    for info in _from_pip(source, tracked):
-        tracked -= set(files_of(info, source))
+    for info in _list_pip_distributions(source, tracked):
+        tracked -= set(list_record_files(info, source))
     names = []
     for name in files.walk(source, skip={"conda-meta"}):
         if name not in tracked and (with_bytecode or "__pycache__" not in name):
@@ -225,18 +231,20 @@ def carry_over(source: Path, prefix: Path, without: Collection[str]) -> tuple[li
     """Copy the packages that a user added to `source`. Return the names of those that were kept, and of the rest."""
     kept = []
     lost = []
-    present = {name_of(info): info.name for info in distributions(prefix)}
-    for info in distributions(source, without):
-        if present.get(name_of(info)) == info.name:
+    present = {parse_name(info): info.name for info in list_distributions(prefix)}
+    for info in list_distributions(source, without):
+        if present.get(parse_name(info)) == info.name:
             continue
-        hashes = {name: sha256 for name, sha256 in hashes_of(info, source).items() if not name.endswith(".pyc")}
+        hashes = {
+            name: sha256 for name, sha256 in read_record_hashes(info, source).items() if not name.endswith(".pyc")
+        }
         # Publishing has taken any token out of the URLs.
         fixed = {name: sha256 for name, sha256 in hashes.items() if not holds_urls(name)}
-        if name_of(info) in present or not hashes or checksums.list_mismatches(source, fixed):
-            lost.append(f"{name_of(info)} {version_of(info)}")
+        if parse_name(info) in present or not hashes or checksums.list_mismatches(source, fixed):
+            lost.append(f"{parse_name(info)} {parse_version(info)}")
         else:
             _copy_files(source, prefix, list(hashes), old_path=prefix)
-            kept.append(name_of(info))
+            kept.append(parse_name(info))
     # A purge may have left a package's folder, but nothing of its record.
     named = {name.partition(" ")[0] for name in (*lost, *without)}
     for folder in source.glob("lib/python3.*/site-packages/[!_]*/"):
@@ -253,7 +261,7 @@ def _list_loose_losses(source: Path, prefix: Path) -> list[str]:
     for path in source.glob("conda-meta/*.json"):
         if not (prefix / "conda-meta" / path.name).exists():
             lost.append(f"{path.stem} (conda)")
-    listed = {name for info in distributions(source) for name in files_of(info, source)}
+    listed = {name for info in list_distributions(source) for name in list_record_files(info, source)}
     for path in (*source.glob("lib/python3.*/site-packages/[!_]*.p[yt]*"), *source.glob("pip.conf")):
         name = os.path.relpath(path.resolve(), source.resolve())
         if name not in listed and not os.path.lexists(prefix / name):

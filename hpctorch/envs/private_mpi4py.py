@@ -38,7 +38,7 @@ class PrivateMpi4py:
         for folder, origin in ((self.binary, "its binary wheel"), (self.sources, "its sources")):
             if folder.is_dir():
                 paths = [folder / name for name in files.walk(folder)]
-                digest = fingerprint([files.digest(path) for path in paths if path.is_file()])
+                digest = fingerprint([files.compute_sha256(path) for path in paths if path.is_file()])
                 return f"it carries {data.backend().mpi4py}, from {origin} ({digest})"
         return "it uses the build's own mpi4py"
 
@@ -72,7 +72,9 @@ class PrivateMpi4py:
             files.remove(copy)
             shutil.copytree(self.sources, copy)
             arguments = ["install", "--no-build-isolation", "--no-compile", f"--target={target}", str(copy)]
-            compiling.with_env({"MPICC": compiling.env["CC"], **UNGUARDED}).run(pip.offline(self._prefix, *arguments))
+            compiling.with_env({"MPICC": compiling.env["CC"], **UNGUARDED}).run(
+                pip.make_offline_command(self._prefix, *arguments)
+            )
             # pip notes the temporary folder there, which is of no use to anyone.
             for record in target.glob("*.dist-info/direct_url.json"):
                 record.unlink()
@@ -80,7 +82,9 @@ class PrivateMpi4py:
     def _find_extension_for(self, executor: Executor, wrapper: str) -> str | None:
         """Name the wheel's module that mpi4py imports here, if that loads the same MPI as the wrapper's programs."""
         with tempfile.TemporaryDirectory(dir=self.binary.parent) as scratch:
-            libraries = loader.resolved(executor, toolchain.mpi_program(executor, wrapper, Path(scratch)))
+            libraries = loader.resolve_libraries(
+                executor, toolchain.compile_mpi_test_program(executor, wrapper, Path(scratch))
+            )
         pattern = data.libraries().roles["mpi"]
         linked = {str(Path(path).resolve()) for name, path in libraries.items() if re.match(pattern, name)}
         answer = executor.capture(f"{self._prefix}/bin/python", "-B", "-c", LOAD, cwd=self.binary)

@@ -10,9 +10,9 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.envs import prefixes
 from hpctorch.errors import UsageError
-from hpctorch.plan.packages import project_of
+from hpctorch.plan.packages import parse_pip_name
 from hpctorch.system import elf
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 _PATH_OPTION = re.compile(r"(-[rcf]|--(?:requirement|constraint|find-links))[ =]*(.+)")
 
@@ -62,34 +62,34 @@ class Requirements:
         """Add every package that is installed in another venv."""
         if not (venv / "pyvenv.cfg").is_file():
             raise UsageError(f"{venv} is not a venv")
-        for info in prefixes.distributions(venv, without=("pip",)):
-            origin = json.loads(text_of(info / "direct_url.json") or "{}")
+        for info in prefixes.list_distributions(venv, without=("pip",)):
+            origin = json.loads(read_text_or_empty(info / "direct_url.json") or "{}")
             is_editable = origin.get("dir_info", {}).get("editable")
-            line = f"-e {origin['url']}" if is_editable else prefixes.requirement(info)
+            line = f"-e {origin['url']}" if is_editable else prefixes.read_requirement(info)
             if _is_compiled_against_torch(info, venv):
-                self._add(line, prefixes.name_of(info), self.to_compile)
+                self._add(line, prefixes.parse_name(info), self.to_compile)
             else:
-                self._add(line, prefixes.name_of(info), self.exact)
+                self._add(line, prefixes.parse_name(info), self.exact)
 
 
 def _find_project_name(line: str) -> str:
     """Find the project that a line names, which may be in a URL's #egg= or in a wheel's file name."""
     name_in_url = re.search(r"#egg=([\w.-]+)", line) or re.match(r"\S*/([\w.]+)-[^/\s]+\.whl", line)
     if name_in_url:
-        return project_of(name_in_url[1])
-    return project_of(line)
+        return parse_pip_name(name_in_url[1])
+    return parse_pip_name(line)
 
 
 def _is_compiled_against_torch(info: Path, venv: Path) -> bool:
     # An index's wheels are tagged manylinux. A wheel that is tagged linux was compiled here.
-    if not re.search(r"^Tag: .*-linux_", text_of(info / "WHEEL"), re.MULTILINE):
+    if not re.search(r"^Tag: .*-linux_", read_text_or_empty(info / "WHEEL"), re.MULTILINE):
         return False
-    if re.search(r"^Requires-Dist: torch\b(?![-_])", text_of(info / "METADATA"), re.MULTILINE):
+    if re.search(r"^Requires-Dist: torch\b(?![-_])", read_text_or_empty(info / "METADATA"), re.MULTILINE):
         return True
-    for name in prefixes.files_of(info, venv):
+    for name in prefixes.list_record_files(info, venv):
         if not name.endswith(".so") or not elf.is_elf(venv / name):
             continue
-        if any(library.startswith(("libtorch", "libc10")) for library in elf.needed(venv / name)):
+        if any(library.startswith(("libtorch", "libc10")) for library in elf.read_needed_libraries(venv / name)):
             return True
     return False
 

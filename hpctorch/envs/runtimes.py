@@ -39,17 +39,17 @@ def _find_compiler_runtime(executor: Executor, compiler: str, name: str) -> Path
 
 def _find_missing_version(library: Path, compiler_runtime: Path, name: str) -> str | None:
     """Return the newest symbol version of the compiler's runtime, if `library` has only older ones."""
-    present = elf.defined_versions(library)
-    needed = elf.defined_versions(compiler_runtime)
+    present = elf.read_defined_versions(library)
+    needed = elf.read_defined_versions(compiler_runtime)
     for family in data.checks().runtimes[name].families:
-        newest_needed = elf.newest(needed, family)
-        if elf.newest(present, family) < newest_needed:
+        newest_needed = elf.find_newest_version(needed, family)
+        if elf.find_newest_version(present, family) < newest_needed:
             number = ".".join(str(part) for part in newest_needed)
             return f"{family}_{number}"
     return None
 
 
-def shortfall(executor: Executor, compiler: str, prefix: Path, name: str) -> Shortfall | None:
+def find_shortfall(executor: Executor, compiler: str, prefix: Path, name: str) -> Shortfall | None:
     """Find what the environment's runtime library `name` lacks. Return None if the library is new enough."""
     library = prefix / "lib" / name
     compiler_runtime = _find_compiler_runtime(executor, compiler, name)
@@ -73,7 +73,7 @@ def repair(executor: Executor, compiler: str, prefix: Path, only: str = "") -> l
     for name, runtime in data.checks().runtimes.items():
         if not name.startswith(only):
             continue
-        found = shortfall(executor, compiler, prefix, name)
+        found = find_shortfall(executor, compiler, prefix, name)
         if not found:
             continue
         old_name = (lib / name).resolve().name

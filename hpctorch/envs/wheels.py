@@ -26,7 +26,7 @@ def _list_members(wheel: Path) -> list[str]:
         return archive.namelist()
 
 
-def modules_in(wheel: Path) -> list[str]:
+def list_top_level_modules(wheel: Path) -> list[str]:
     """List the top-level modules and packages of a wheel, without tests and plain libraries."""
     modules = set()
     for name in _list_members(wheel):
@@ -36,13 +36,13 @@ def modules_in(wheel: Path) -> list[str]:
     return sorted(modules)
 
 
-def binaries_of(wheel: Path, folder: Path) -> list[Path]:
+def list_wheel_binaries(wheel: Path, folder: Path) -> list[Path]:
     """List a wheel's ELF files, in the folder where the wheel was installed or unpacked."""
     paths = [folder / name for name in _list_members(wheel)]
     return [path for path in paths if elf.is_elf(path)]
 
 
-def refresh(wheel: Path, tree: Path, new: Path) -> list[str]:
+def copy_with_tree_files(wheel: Path, tree: Path, new: Path) -> list[str]:
     """Copy a wheel to `new`, taking each member from `tree` if it is there. Return the names of those members."""
     taken_from_tree = []
     with zipfile.ZipFile(wheel) as old, files.replacing(new) as fresh, zipfile.ZipFile(fresh, "w") as archive:
@@ -71,7 +71,7 @@ def _make_record_row(name: str, content: bytes) -> list[str]:
     return [name, f"sha256={digest}", str(len(content))]
 
 
-def differing(one: Path, other: Path) -> list[str] | None:
+def list_changed_members(one: Path, other: Path) -> list[str] | None:
     """List the members whose content differs between two wheels.
 
     Return None unless both wheels have the same members, and pip would install the changed ones by copying alone.
@@ -145,6 +145,6 @@ class WheelTool:
         tree = self.unpack(wheel, wheel.with_name("unpacked"))
         for path in tree.rglob("*.cmake"):
             files.write_text(path, replace_folders(os.fsdecode(path.read_bytes())), keep_mode=True)
-        for binary in binaries_of(wheel, tree):
+        for binary in list_wheel_binaries(wheel, tree):
             loader.edit_rpath(self.executor, self.patchelf, binary, lambda entries: map(replace_folders, entries))
         self.pack(tree, wheel)

@@ -17,21 +17,21 @@ import msgspec
 import hpctorch
 from hpctorch.cluster import container, shell
 from hpctorch.envs import conda
-from hpctorch.errors import BuildError, CommandFailed, HpctorchError, reported
-from hpctorch.finding import faults
+from hpctorch.errors import BuildError, CommandFailed, HpctorchError, rebuild_error
+from hpctorch.finding import select_faults
 from hpctorch.jobs.local import LocalRunner
 from hpctorch.plan import pip
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
-from hpctorch.plan.variables import matching, without
+from hpctorch.plan.variables import omit_variables, select_variables
 from hpctorch.site.expand import escape, expand
-from hpctorch.site.profile import strict_sections
+from hpctorch.site.profile import list_strict_sections
 from hpctorch.steps.check import ChecksFailed
 from hpctorch.system import files
 from hpctorch.system.executor import Executor, Log
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 from hpctorch.workspace.request import Request
-from hpctorch.workspace.reuse import stores_of
+from hpctorch.workspace.reuse import list_stores
 from hpctorch.workspace.runs import Result, RunRecord
 from hpctorch.workspace.state import Workspace
 
@@ -40,7 +40,7 @@ MARK = "hpctorch-event "
 INNER_PYTHON = "3.12"
 
 
-def inner_hpctorch(layout: Layout) -> list[str]:
+def make_inner_command(layout: Layout) -> list[str]:
     return [str(layout.inner_python / "bin/python"), "-I", "-m", "hpctorch"]
 
 
@@ -67,13 +67,13 @@ class ContainerRunner:
         self.request = request
         self.submits = submits
         self.caller = request.caller
-        self.site = request.profile.site(self.caller, strict=strict_sections(submits))
+        self.site = request.profile.site(self.caller, strict=list_strict_sections(submits))
         # The modules are the host's, and may be what provides the runtime. `setup` runs inside.
-        self.env = shell.enter(replace(self.site, setup=()), self.caller).env
+        self.env = shell.load_site_environment(replace(self.site, setup=()), self.caller).env
         self.workspace = Workspace(self.site.paths.workspace)
         self.layout = self.workspace.layout
 
-    def nothing_to_do(self) -> str:
+    def report_if_up_to_date(self) -> str:
         return ""  # only the inner process can tell
 
     def run(self, run: RunRecord) -> Result:
@@ -98,17 +98,19 @@ class ContainerRunner:
                 endings.append(msgspec.convert(content, Ending))
 
         try:
-            command = [*start, *inner_hpctorch(self.layout), "build", "--inside", str(order)]
+            command = [*start, *make_inner_command(self.layout), "build", "--inside", str(order)]
             Executor(self.env, relay).run(command, self.layout.root, on_line)
         except CommandFailed as error:
-            raise BuildError(f"the container failed: {error}\n{last_lines(files.text_of(relay.path), 8)}") from None
+            raise BuildError(
+                f"the container failed: {error}\n{indent_last_lines(files.read_text_or_empty(relay.path), 8)}"
+            ) from None
         finally:
             order.unlink()  # it holds the caller's environment
         result = endings[0].result
-        if faults(result.findings):
+        if select_faults(result.findings):
             raise ChecksFailed(result.message, result.findings)
         if endings[0].exit_code:
-            raise reported(result.message, endings[0].exit_code)
+            raise rebuild_error(result.message, endings[0].exit_code)
         return result
 
     def _prepare(self, run: RunRecord) -> tuple[list[str], list[str]]:
@@ -116,32 +118,32 @@ class ContainerRunner:
         settings = self.site.container
         executor = Executor(self.env, run.log)
         assert settings
-        runtime = container.program(settings, executor)
+        runtime = container.find_container_runtime(settings, executor)
         try:
-            image = container.local_image(settings, executor, self.layout.images)
+            image = container.prepare_image(settings, executor, self.layout.images)
             self._install_hpctorch(executor, run)
         except CommandFailed as error:
             advice = f"{self.request.offline_advice}\nlog: {run.log.path}"
             raise BuildError(f"preparing the container failed: {error}\n{advice}") from None
         gpu = self.site.gpu.kind if self.site.gpu else ""
-        usable_gpu = gpu if gpu == container.visible_gpu() else ""
+        usable_gpu = gpu if gpu == container.detect_gpu_kind() else ""
         # Apptainer only warns about a missing GPU. The others refuse to start.
         always_gpu = gpu if settings.runtime in container.APPTAINER_LIKE else usable_gpu
         kept = [
             str(self.layout.root),
             *(self._select_existing([self.site.conda.env]) if self.site.conda.in_place else []),
         ]
-        start = container.command(settings, runtime, image, self._list_binds(), usable_gpu, isolated=True)
-        return start, container.command(settings, runtime, image, kept, always_gpu, isolated=False)
+        start = container.make_container_prefix(settings, runtime, image, self._list_binds(), usable_gpu, isolated=True)
+        return start, container.make_container_prefix(settings, runtime, image, kept, always_gpu, isolated=False)
 
     def _select_variables(self) -> dict[str, str]:
         """Select the caller's variables that the inner process gets."""
         named = self.request.profile.variables(without=("setup",))
-        env = shell.scrubbed(self.caller)
+        env = shell.scrub_environment(self.caller)
         return {
-            **without(env, "host_only"),
+            **omit_variables(env, "host_only"),
             **{name: value for name, value in self.caller.items() if name in named and name.startswith("SLURM_")},
-            **matching(env, "of_the_job"),
+            **select_variables(env, "of_the_job"),
             "MAMBA_EXE": str(self.layout.inner_python / "bin/micromamba"),
         }
 
@@ -152,7 +154,7 @@ class ContainerRunner:
         sources = [package.source.removeprefix("file://") for package in site.packages]
         patches = [patch for package in site.packages for patch in package.patches]
         named = self._select_existing([*sources, *patches, site.mpi.tarball, site.conda.env, str(site.torch.prebuilt)])
-        stores = stores_of(site, self.caller)
+        stores = list_stores(site, self.caller)
         with contextlib.suppress(OSError):
             for store in stores[-1:]:
                 store.create()
@@ -172,7 +174,7 @@ class ContainerRunner:
         required = [line for line in metadata.requires("hpctorch") or () if "extra ==" not in line]
         stamp = prefix / "hpctorch-requirements"
         wanted = fingerprint(INNER_PYTHON, required)
-        if files.text_of(stamp) != wanted:
+        if files.read_text_or_empty(stamp) != wanted:
             run.show("preparing the container")
             own = self.layout.tools / "micromamba"
             program = conda.find_program(settings, executor, own)
@@ -182,7 +184,7 @@ class ContainerRunner:
             # Wheels for the oldest glibc, as the image's may be older than the host's.
             portable = [f"--platform={tag}_{os.uname().machine}" for tag in ("manylinux2014", "manylinux2010")]
             options = [*portable, "--only-binary=:all:", "--no-compile", "--upgrade", f"--target={site_packages}"]
-            executor.run(pip.online(prefix, cache, "install", *options, *required))
+            executor.run(pip.make_online_command(prefix, cache, "install", *options, *required))
             files.write_text(stamp, wanted)
         copy = site_packages / "hpctorch"
         files.remove(copy)

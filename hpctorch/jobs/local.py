@@ -9,7 +9,7 @@ from pathlib import Path
 from hpctorch.cluster.description import describe_host
 from hpctorch.diagnose import logs
 from hpctorch.errors import BuildError, Diagnosed
-from hpctorch.finding import faults
+from hpctorch.finding import select_faults
 from hpctorch.jobs import loop
 from hpctorch.jobs.pipeline import Pipeline
 from hpctorch.plan.identity import fingerprint
@@ -17,7 +17,7 @@ from hpctorch.plan.planner import Plan
 from hpctorch.plan.stages import LAST, ON_LOGIN_NODE
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.publish.current import is_published
-from hpctorch.site.profile import strict_sections
+from hpctorch.site.profile import list_strict_sections
 from hpctorch.slurm import batch
 from hpctorch.steps.base import Context
 from hpctorch.steps.publish import PublishEarlier
@@ -30,18 +30,18 @@ from hpctorch.workspace.state import Workspace
 
 class LocalRunner:
     def __init__(self, request: Request, *, submits: bool) -> None:
-        site = request.profile.site(request.caller, strict=strict_sections(submits))
+        site = request.profile.site(request.caller, strict=list_strict_sections(submits))
         self.request = request
         self.workspace = Workspace(site.paths.workspace)
         self.workspace.refuse_if_moved()
         try:
-            with self.workspace.with_its_umask():
+            with self.workspace.use_private_umask():
                 if site.mpi.tarball:
                     # The tarball is unpacked there.
                     self.workspace.create()
                 self.host = describe_host(request.profile, request.caller, submits=submits)
         except BuildError as error:
-            known = logs.known_cause(str(error))
+            known = logs.find_known_cause(str(error))
             if known:
                 raise Diagnosed(f"{error}\n{known.summary}\nfix: {known.fix}") from None
             raise
@@ -52,7 +52,7 @@ class LocalRunner:
         layout = self.host.layout
         return Pipeline(self.request, self.host, self.workspace, RunRecord(layout), layout.tmp)
 
-    def nothing_to_do(self) -> str:
+    def report_if_up_to_date(self) -> str:
         pipeline = self.make_idle_pipeline()
         if not self.workspace.verified() or not has_downloaded(pipeline):
             return ""
@@ -66,9 +66,9 @@ class LocalRunner:
     def run(self, run: RunRecord) -> Result:
         self.workspace.state.site = self.site.name
         self.workspace.state.root = str(self.workspace.layout.root)
-        with self.workspace.with_its_umask(), self._temporary_folder() as tmp:
+        with self.workspace.use_private_umask(), self._temporary_folder() as tmp:
             pipeline = Pipeline(self.request, self.host, self.workspace, run, tmp)
-            run.log.reword = pipeline.context.trees[self.site.packages[0].name].in_users_words
+            run.log.reword = pipeline.context.trees[self.site.packages[0].name].map_paths_to_checkout
             return _run_pipeline(pipeline)
 
     @contextlib.contextmanager
@@ -76,7 +76,7 @@ class LocalRunner:
         parent = self.host.layout.tmp
         parent.mkdir(parents=True, exist_ok=True)
         if not self.host.submits:
-            parent = self.host.tmp_parent() or parent
+            parent = self.host.resolve_tmp_parent() or parent
             parent.mkdir(parents=True, exist_ok=True)
         tmp = Path(tempfile.mkdtemp(prefix="hpctorch-", dir=parent))
         try:
@@ -126,9 +126,9 @@ def _run_pipeline(pipeline: Pipeline) -> Result:
 
 def _announce_job(context: Context, plan: Plan, needed: Sequence[str]) -> None:
     site = context.host.site
-    options = batch.options(site)
+    options = batch.make_build_options(site)
     stated = {key: options[key] for key in site.slurm or () if key in options}
-    request = " ".join(batch.arguments(stated)) or "Slurm's defaults"
+    request = " ".join(batch.format_sbatch_arguments(stated)) or "Slurm's defaults"
     titles = ", ".join(package.title for package in plan.packages.values())
     context.run.say(f"to build {titles}, the job will run: {', '.join(needed)}\nrequesting: {request}")
 
@@ -153,7 +153,7 @@ def _find_finished_build(pipeline: Pipeline, plan: Plan) -> str:
     manifest = workspace.manifest(build_id)
     if not pipeline.torch.is_current(plan, manifest):
         return ""
-    if faults(standing.concerns(host.layout.builds / build_id, manifest)):
+    if select_faults(standing.list_concerns(host.layout.builds / build_id, manifest)):
         return ""
     return build_id
 
@@ -200,7 +200,7 @@ def _add_usage(context: Context, sentence: str, build_id: str) -> str:
     folder = layout.current
     if manifest.awaits_gpu:
         lines[0] += f", but it {standing.NO_GPU_YET}"
-        lines.append(f"on a node with a GPU, run: {standing.verify_command(layout.builds / build_id)}")
+        lines.append(f"on a node with a GPU, run: {standing.format_verify_command(layout.builds / build_id)}")
     if build_id != context.workspace.current:
         folder = layout.builds / build_id
         lines.append(f"to make it the current build, run: hpctorch use {build_id} --workspace {layout.root}")

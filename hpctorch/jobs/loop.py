@@ -13,7 +13,7 @@ from hpctorch.plan.stages import ON_LOGIN_NODE
 from hpctorch.steps.base import Context, Step
 from hpctorch.steps.check import ChecksFailed
 from hpctorch.system import files
-from hpctorch.text import duration, size
+from hpctorch.text import format_duration, format_size
 from hpctorch.workspace.state import StepRecord
 
 
@@ -54,9 +54,9 @@ def _run_step(step: Step) -> None:
         facts = asdict(result)
     workspace.state.steps[step.name] = StepRecord(step.fingerprint(), facts, time.time(), round(seconds, 1), peak)
     workspace.save()
-    message = f"{step.name}: done in {duration(seconds)}"
+    message = f"{step.name}: done in {format_duration(seconds)}"
     if peak:
-        message += f", peak memory {size(peak)}"
+        message += f", peak memory {format_size(peak)}"
     run.say(message)
 
 
@@ -76,7 +76,7 @@ def _describe_failure(step: Step, error: Exception, log_offset: int) -> str:
 def _find_causes(error: Exception, log: Path, offset: int) -> list[Finding]:
     """Explain an error by its own words or, if a command has failed, by the log from `offset` on."""
     if not isinstance(error, CommandFailed):
-        known = logs.known_cause(str(error))
+        known = logs.find_known_cause(str(error))
         return [known] if known else []
     with log.open("rb") as file:
         earlier_blocks = iter(lambda: file.read(min(BLOCK, offset - file.tell())), b"")
@@ -90,8 +90,8 @@ def _find_full_disk(context: Context) -> list[Finding]:
     """Look for a full disk, since a program that cannot write often blames something else, or says nothing."""
     layout = context.host.layout
     for folder in (layout.sources, layout.wheels, layout.logs, context.tmp, context.host.site.paths.cache):
-        problem = files.cannot_grow(folder)
-        known = logs.known_cause(problem) if problem else None
+        problem = files.detect_full_disk(folder)
+        known = logs.find_known_cause(problem) if problem else None
         if known:
             return [replace(known, evidence=f"{folder}: {problem}")]
     return []

@@ -12,7 +12,7 @@ from hpctorch.workspace.state import Workspace
 
 def make_build_lines(build_arguments: Sequence[str]) -> list[str]:
     """Return the lines of a batch script that run `build` with this installation of hpctorch."""
-    return batch.pinned_body(own_python.command("hpctorch"), build_arguments)
+    return batch.make_pinned_body(own_python.make_module_command("hpctorch"), build_arguments)
 
 
 def queue_job(workspace: Workspace, run: RunRecord, owner: Owner, options: Mapping[str, str], cwd: str) -> str:
@@ -21,11 +21,11 @@ def queue_job(workspace: Workspace, run: RunRecord, owner: Owner, options: Mappi
     If Slurm refuses --requeue, submit again without that option.
     """
     body = make_build_lines(["--job", str(run.frozen)])
-    files.write_text(run.script, batch.script(options, body), files.PRIVATE)
+    files.write_text(run.script, batch.render_build_script(options, body), files.PRIVATE)
     try:
-        job = client.submit(run.script, batch.arguments(options), cwd)
-    except client.Refused as refusal:
-        fewer_options = batch.after_refusal(options, str(refusal))
+        job = client.submit(run.script, batch.format_sbatch_arguments(options), cwd)
+    except client.JobRefused as refusal:
+        fewer_options = batch.drop_refused_requeue(options, str(refusal))
         if fewer_options == options:
             raise
         return queue_job(workspace, run, owner, fewer_options, cwd)

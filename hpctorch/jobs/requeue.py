@@ -82,9 +82,11 @@ class Requeuer:
         if answer.ok:
             return
         # There are no options here if the user submitted the job.
-        options = batch.options_in(files.text_of(self.run.script))
+        options = batch.parse_script_options(files.read_text_or_empty(self.run.script))
         if not options or "no-requeue" in options:
             raise BuildError(answer.text.strip())
-        successor = queue_job(self.workspace, self.run, self.owner, batch.continuing(options, self.job), os.getcwd())
+        successor = queue_job(
+            self.workspace, self.run, self.owner, batch.make_successor_options(options, self.job), os.getcwd()
+        )
         self.run.say(f"Slurm did not requeue the job, so job {successor} was submitted to continue")
         raise KeyboardInterrupt  # stop as Slurm's signal would have stopped a requeued job

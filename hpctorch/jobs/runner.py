@@ -22,14 +22,14 @@ class Runner(Protocol):
     site: Site
     workspace: Workspace
 
-    def nothing_to_do(self) -> str:
+    def report_if_up_to_date(self) -> str:
         """Say that the build is up to date, if that can be seen without holding the workspace, or else nothing."""
 
     def run(self, run: RunRecord) -> Result:
         """Run the steps that this host can run."""
 
 
-def runner_for(request: Request, *, submits: bool) -> Runner:
+def make_runner(request: Request, *, submits: bool) -> Runner:
     """Make the runner for this process or for a container, and set the profile's proxy."""
     proxy = request.profile.site(request.caller).proxy
     if proxy:
@@ -41,9 +41,9 @@ def runner_for(request: Request, *, submits: bool) -> Runner:
 
 
 @contextlib.contextmanager
-def holding(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterator[None]:
+def hold_workspace(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterator[None]:
     """Hold the workspace, and record a failure. The block ends with `succeed`, or hands the lock to a job."""
-    with workspace.with_its_umask():
+    with workspace.use_private_umask():
         workspace.create()
         workspace.lock.acquire(owner)
         try:
@@ -72,7 +72,7 @@ def holding(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterator[None
             raise
 
 
-def succeed(workspace: Workspace, run: RunRecord, result: Result) -> str:
+def record_success(workspace: Workspace, run: RunRecord, result: Result) -> str:
     workspace.lock.release()  # first, so that whoever sees the result finds the workspace free
     run.end(SUCCEEDED, result.message, 0)
     return result.message

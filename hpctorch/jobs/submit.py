@@ -10,7 +10,7 @@ from hpctorch.jobs.runner import Runner
 from hpctorch.site.profile import Profile
 from hpctorch.slurm import batch, client
 from hpctorch.system import files
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 from hpctorch.workspace.lock import Owner
 from hpctorch.workspace.request import Request
 from hpctorch.workspace.runs import FAILED, QUEUED, RUNNING, SUCCEEDED, Display, Progress, RunRecord
@@ -37,7 +37,7 @@ def submit_job(runner: Runner, run: RunRecord, owner: Owner) -> str:
     run.outcome.status = QUEUED
     run.outcome.progress = None
     run.save()
-    options = batch.options(runner.site, run.slurm_log)
+    options = batch.make_build_options(runner.site, run.slurm_log)
     return queue_job(runner.workspace, run, owner, options, profile.cwd)
 
 
@@ -73,7 +73,7 @@ def follow_job(run: RunRecord, job: str, display: Display, notes_shown: int) -> 
             return
 
         if time.monotonic() >= next_query_time:
-            state = client.state(job)
+            state = client.query_job_state(job)
             squeue_pause = min(squeue_pause * 1.2, MAX_SQUEUE_PAUSE_SECONDS)
             next_query_time = time.monotonic() + squeue_pause
         if state.name == "PENDING" and outcome.status != RUNNING:
@@ -94,8 +94,8 @@ def _mark_as_failed(run: RunRecord, job: str, state: client.JobState) -> None:
         headline += f" during {outcome.progress.step}"
     lines = [f"{headline}; run the same command again to resume"]
 
-    log_tail = last_lines(files.text_of(run.slurm_log), 5)
-    cause = str(logs.known_cause(log_tail) or log_tail)
+    log_tail = indent_last_lines(files.read_text_or_empty(run.slurm_log), 5)
+    cause = str(logs.find_known_cause(log_tail) or log_tail)
     if cause:
         lines.append(cause)
     if outcome.status == QUEUED and state.name in ("FAILED", client.FORGOTTEN) and not log_tail:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Optional
 
-from hpctorch.plan.variables import matching, without
+from hpctorch.plan.variables import omit_variables, select_variables
 from hpctorch.secrets import is_secret
 from hpctorch.site.model import PublishEnv
 
@@ -28,7 +28,7 @@ class Changes:
     def of(cls, effect: Effect) -> Changes:
         """Derive the changes from an effect, leaving out variables that only a compile or the shell itself reads."""
         changes = cls()
-        for name in without(dict.fromkeys(effect, ""), "shaping", "shell_state"):
+        for name in omit_variables(dict.fromkeys(effect, ""), "shaping", "shell_state"):
             before, after = effect[name]
             if after is None:
                 changes.unset.append(name)
@@ -70,7 +70,7 @@ class Changes:
     def _path_names(self) -> list[str]:
         return list({**self.prepended, **self.appended})
 
-    def leaving_out(self, names: Collection[str]) -> Changes:
+    def drop_variables(self, names: Collection[str]) -> Changes:
         """Return a copy that does not touch the given variables."""
         return Changes(
             [name for name in self.unset if name not in names],
@@ -83,12 +83,12 @@ class Changes:
         """Select the changes of `setup` that a modulefile repeats. A secret must be allowed by its full name."""
         omitted = [name for name in (*self.values, *self.unset) if _matches_any(name, rules.omit)]
         secret = [name for name, value in self.values.items() if is_secret(name, value) and name not in rules.allow]
-        return self.leaving_out({*omitted, *secret})
+        return self.drop_variables({*omitted, *secret})
 
     def undecided(self, rules: PublishEnv) -> list[str]:
         """List the variables that might be private, and that the profile neither allows nor omits."""
         values = self.values
-        harmless = set(matching(values, "search_paths", "toolchain", "fabric"))
+        harmless = set(select_variables(values, "search_paths", "toolchain", "fabric"))
         for name in self._path_names:
             if all(entry.startswith("/") for entry in values[name].split(":")):
                 harmless.add(name)
@@ -103,7 +103,7 @@ class Changes:
         return names
 
 
-def separator_of(name: str) -> str:
+def get_path_separator(name: str) -> str:
     """Return what stands between the entries of a variable that lists paths."""
     if name == "UV_CONSTRAINT":
         return " "
@@ -111,7 +111,7 @@ def separator_of(name: str) -> str:
 
 
 def is_search_path(name: str) -> bool:
-    return name == "MANPATH" or bool(matching({name: ""}, "search_paths"))
+    return name == "MANPATH" or bool(select_variables({name: ""}, "search_paths"))
 
 
 def _lists_paths(name: str, before: str | None, after: str) -> bool:

@@ -75,7 +75,7 @@ class Environment:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ResourceLimits:
     cpus: int
     memory: int
 
@@ -85,7 +85,7 @@ class Facts:
     toolchain: Toolchain
     checkouts: Mapping[str, Checkout] = field(default_factory=dict)
     environment: Environment | None = None
-    allowance: Allowance | None = None
+    allowance: ResourceLimits | None = None
     setup: Mapping[str, str] = field(default_factory=dict)  # what `setup` does to each variable
     has_aotriton: bool = True  # false if these sources pin none that can be downloaded
     copied: str = ""  # with paths.scratch: identifies the verified wheels there

@@ -47,12 +47,12 @@ def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def own_folders(site: Site, environment: Environment) -> dict[str, str]:
+def get_relocatable_folders(site: Site, environment: Environment) -> dict[str, str]:
     """Name the folders whose paths do not shape a wheel, since a wheel is rewritten for the workspace that takes it."""
     return {"environment": environment.prefix, "workspace": str(site.paths.workspace)}
 
 
-def digested(groups: Mapping[str, Mapping[str, object]], folders: Mapping[str, str]) -> KeyInputs:
+def digest_groups(groups: Mapping[str, Mapping[str, object]], folders: Mapping[str, str]) -> KeyInputs:
     """Replace each value with its digest, which is taken with the paths of `folders` masked."""
     digests = {}
     for group, values in groups.items():
@@ -66,7 +66,7 @@ def _mask_folders(text: str, folders: Mapping[str, str]) -> str:
     return text
 
 
-def key_inputs(
+def collect_key_inputs(
     site: Site,
     package: Package,
     source: Source,
@@ -78,7 +78,7 @@ def key_inputs(
     """Collect the digests of all that shapes a wheel. `torch` identifies the torch that it is compiled against."""
     toolchain = facts.toolchain
     cpu_features = ""
-    if variables.native_flags({**toolchain.inherited, **shaping}):
+    if variables.find_native_flags({**toolchain.inherited, **shaping}):
         cpu_features = toolchain.native
     image = None
     if site.container:
@@ -98,7 +98,7 @@ def key_inputs(
         RECIPE: {"generation": data.recalls().generation},
         TORCH: {"": torch},
     }
-    inputs = dict(digested(groups, own_folders(site, environment)))
+    inputs = dict(digest_groups(groups, get_relocatable_folders(site, environment)))
     inputs[RECIPE] = {**inputs[RECIPE], "CMake hook": data.recalls().cmake_hook}
     return inputs
 
@@ -118,19 +118,19 @@ def _collect_shell_variables(site: Site, package: Package, facts: Facts, shaping
     collected = {}
     if package in site.extras:
         # We know which variables torch's and torchvision's builds read. An extra's build may read any.
-        collected.update(variables.without(facts.setup, "fabric"))
+        collected.update(variables.omit_variables(facts.setup, "fabric"))
     for name, value in {**facts.toolchain.ambient, **facts.toolchain.inherited}.items():
         if name not in shaping:
             collected[name] = value
     return collected
 
 
-def without(inputs: KeyInputs, groups: Collection[str]) -> KeyInputs:
+def omit_groups(inputs: KeyInputs, groups: Collection[str]) -> KeyInputs:
     """Return the inputs without the given groups."""
     return {group: values for group, values in inputs.items() if group not in groups}
 
 
-def differences(one: KeyInputs, other: KeyInputs) -> list[str]:
+def describe_input_differences(one: KeyInputs, other: KeyInputs) -> list[str]:
     """Describe each group in which two wheels' inputs differ, with the first few names that differ."""
     descriptions = []
     for group in {**one, **other}:

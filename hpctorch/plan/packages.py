@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from hpctorch import data
 from hpctorch.plan import versions
 from hpctorch.plan.facts import Checkout
-from hpctorch.plan.variables import blas_of, cpu_defaults
+from hpctorch.plan.variables import choose_blas, get_cpu_defaults
 from hpctorch.site.model import Site
 
 
@@ -23,7 +23,7 @@ class Packages:
     triton: str = ""  # apart, since the build goes on if the index has none for this system
 
 
-def name_of(spec: str) -> str:
+def parse_conda_name(spec: str) -> str:
     """Find the package's name in a conda spec such as `channel::name>=1`, or in the URL of a package."""
     if spec.endswith((".conda", ".tar.bz2")):
         return spec.rpartition("/")[2].rsplit("-", 2)[0].lower()
@@ -33,16 +33,16 @@ def name_of(spec: str) -> str:
     return name[0].lower()
 
 
-def project_of(requirement: str) -> str:
+def parse_pip_name(requirement: str) -> str:
     """Find the package's name in a pip requirement, which may still hold a variable."""
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
-def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> Packages:
+def choose_source_packages(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> Packages:
     """Choose the packages for a build from source."""
     known = data.packages()
     tools = list(known.tools)
-    linker = cpu_defaults(site).linker
+    linker = get_cpu_defaults(site).linker
     if linker and _uses_conda_forge(site):
         tools.append(linker)
 
@@ -50,10 +50,10 @@ def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> P
     libraries: list[str] = []
     for package in (site.torch, site.torchvision):
         if package:
-            python_packages += [versions.limited(name, torch) for name in known.python[package.name]]
+            python_packages += [versions.make_limited_requirement(name, torch) for name in known.python[package.name]]
             libraries += known.libraries.get(package.name, ())
 
-    named_in_profile = {name_of(spec) for spec in site.conda.packages}
+    named_in_profile = {parse_conda_name(spec) for spec in site.conda.packages}
     conda = []
     if not site.conda.env:
         conda += [_make_python_spec(site, torch), *python_packages]
@@ -61,21 +61,21 @@ def packages_for(site: Site, torch: str, checkouts: Mapping[str, Checkout]) -> P
     if site.gpu and site.gpu.magma_package:
         conda.append(site.gpu.magma_package)
 
-    pip = [spec for spec in python_packages if name_of(spec) not in named_in_profile]
+    pip = [spec for spec in python_packages if parse_conda_name(spec) not in named_in_profile]
     pip += [*known.offline, *_list_source_requirements(checkouts), *site.conda.pip]
-    tool_names = {name_of(spec) for spec in tools}
+    tool_names = {parse_conda_name(spec) for spec in tools}
     not_from_pip = {*tool_names, *known.not_from_pip}
 
     profile_tools, profile_packages = _split_off_tools(site.conda.packages, tool_names)
     return Packages(
         tools=_override_specs(tools, profile_tools),
         conda=_override_specs(conda, profile_packages),
-        pip=[line for line in dict.fromkeys(pip) if project_of(line) not in not_from_pip],
+        pip=[line for line in dict.fromkeys(pip) if parse_pip_name(line) not in not_from_pip],
         triton=_choose_triton(site, torch, checkouts.get("torch")),
     )
 
 
-def packages_for_prebuilt(site: Site, torch: str) -> Packages:
+def choose_prebuilt_packages(site: Site, torch: str) -> Packages:
     """Choose the packages for the official wheels, which bring their own BLAS and image libraries."""
     known = data.packages()
     conda = []
@@ -83,18 +83,18 @@ def packages_for_prebuilt(site: Site, torch: str) -> Packages:
         conda.append(_make_python_spec(site, torch))
     if site.extras:
         tools = list(known.tools)
-        setuptools = versions.limited("setuptools", torch)
+        setuptools = versions.make_limited_requirement("setuptools", torch)
     else:
-        tools = [spec for spec in known.tools if name_of(spec) != "cmake"]
+        tools = [spec for spec in known.tools if parse_conda_name(spec) != "cmake"]
         setuptools = "setuptools"
     conda += ["pip", setuptools, "wheel"]
 
-    tool_names = {name_of(spec) for spec in known.tools}
+    tool_names = {parse_conda_name(spec) for spec in known.tools}
     profile_tools, profile_packages = _split_off_tools(site.conda.packages, tool_names)
     return Packages(
         tools=_override_specs(tools, profile_tools),
         conda=_override_specs(conda, profile_packages),
-        pip=[line for line in site.conda.pip if project_of(line) not in known.not_from_pip],
+        pip=[line for line in site.conda.pip if parse_pip_name(line) not in known.not_from_pip],
     )
 
 
@@ -103,7 +103,7 @@ def _uses_conda_forge(site: Site) -> bool:
 
 
 def _make_python_spec(site: Site, torch: str) -> str:
-    version = site.conda.python or versions.release(torch).python[1]
+    version = site.conda.python or versions.find_release_row(torch).python[1]
     return f"python={version}"
 
 
@@ -112,9 +112,13 @@ def _list_blas_packages(site: Site, torch: str, named_in_profile: set[str]) -> l
     known = data.packages()
     specs = []
     if "BLAS" not in site.torch.env:
-        for name in known.blas[blas_of(site)].packages:
+        for name in known.blas[choose_blas(site)].packages:
             is_users_choice = bool(site.conda.env) or name.removesuffix("-devel") in named_in_profile
-            specs.append(versions.limited(name, torch, only_faults=is_users_choice, editable=site.torch.editable))
+            specs.append(
+                versions.make_limited_requirement(
+                    name, torch, only_faults=is_users_choice, editable=site.torch.editable
+                )
+            )
     # This only spares a second solve. The environment step puts the variant right wherever it came from.
     openblas = known.openblas
     if _uses_conda_forge(site) and not site.conda.env and named_in_profile.isdisjoint(openblas.packages):
@@ -134,14 +138,14 @@ def _list_source_requirements(checkouts: Mapping[str, Checkout]) -> list[str]:
 
 def _split_off_tools(specs: Sequence[str], tool_names: Collection[str]) -> tuple[list[str], list[str]]:
     """Split conda specs into those that name a build tool, and the others."""
-    tools = [spec for spec in specs if name_of(spec) in tool_names]
-    others = [spec for spec in specs if name_of(spec) not in tool_names]
+    tools = [spec for spec in specs if parse_conda_name(spec) in tool_names]
+    others = [spec for spec in specs if parse_conda_name(spec) not in tool_names]
     return tools, others
 
 
 def _override_specs(defaults: Sequence[str], overrides: Sequence[str]) -> list[str]:
     """Join two lists of conda specs. An override replaces the default for the same package."""
-    by_name = {name_of(spec): spec for spec in (*defaults, *overrides)}
+    by_name = {parse_conda_name(spec): spec for spec in (*defaults, *overrides)}
     return list(by_name.values())
 
 
@@ -152,12 +156,12 @@ def _choose_triton(site: Site, torch: str, checkout: Checkout | None) -> str:
     """
     if not site.gpu or not site.gpu.triton:
         return ""
-    named = {project_of(line) for line in site.conda.pip} | {name_of(spec) for spec in site.conda.packages}
+    named = {parse_pip_name(line) for line in site.conda.pip} | {parse_conda_name(spec) for spec in site.conda.packages}
     if named & set(data.packages().tritons):
         return ""
     if checkout and checkout.triton:
         return f"triton=={checkout.triton}"
-    series = versions.release(torch).triton
+    series = versions.find_release_row(torch).triton
     if series:
         return f"triton=={series}.*"
     return ""

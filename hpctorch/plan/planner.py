@@ -12,7 +12,7 @@ from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Environment, Facts, To
 from hpctorch.plan.identity import KeyInputs, fingerprint
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.packages import Packages
-from hpctorch.plan.routes import Features, route_for
+from hpctorch.plan.routes import Features, choose_route
 from hpctorch.plan.variables import JOB_COUNTS
 from hpctorch.site.model import Package, Site
 
@@ -52,7 +52,7 @@ class PackagePlan:
 
     @property
     def key(self) -> str:
-        """Its name in a store."""
+        """Return the wheel's name in a store."""
         return f"{self.name}-{fingerprint(self.inputs)}"
 
 
@@ -77,7 +77,7 @@ class Plan:
 
     @property
     def protected(self) -> set[str]:
-        """The distributions whose files must stay exactly as they were installed."""
+        """Return the distributions whose files must stay exactly as they were installed."""
         return {*self.packages, *self.features.protected}
 
     @property
@@ -91,12 +91,14 @@ class Plan:
 
 
 def make_plan(site: Site, facts: Facts) -> Plan:
-    layout, route = Layout(site.paths.workspace), route_for(site)
-    resolved = versions.sources_of(site, facts.checkouts)
+    """Make the plan for a site from what the host and the downloads have told."""
+    layout = Layout(site.paths.workspace)
+    route = choose_route(site)
+    resolved = versions.resolve_sources(site, facts.checkouts)
     source, version = resolved["torch"]
     environment = facts.environment or Environment(
         prefix=site.conda.env if site.conda.in_place else str(layout.environment),
-        python=site.conda.python or versions.release(version).python[1],
+        python=site.conda.python or versions.find_release_row(version).python[1],
         identity="",
     )
     packages = {}
@@ -104,59 +106,65 @@ def make_plan(site: Site, facts: Facts) -> Plan:
         against = environment.official.wheels["torch"].sha256 if environment.official else ""
         features = route.features(facts.toolchain, environment, {})
     else:
-        settings = variables.torch_variables(site, facts, environment, version)
-        torch = packages["torch"] = _package(site, site.torch, facts, environment, source, version, settings, "")
-        edited = facts.checkouts.get("torch") if site.torch.editable else None
-        against = fingerprint(torch.configuration, edited.interface) if edited else torch.key
+        settings = variables.make_torch_variables(site, facts, environment, version)
+        torch = _plan_package(site, site.torch, facts, environment, source, version, settings, "")
+        packages["torch"] = torch
+        against = torch.key
+        if site.torch.editable and "torch" in facts.checkouts:
+            against = fingerprint(torch.configuration, facts.checkouts["torch"].interface)
         features = route.features(facts.toolchain, environment, torch.variables)
     for package in site.packages:
         if package is site.torch:
             continue
         source, own_version = resolved[package.name]
+        toolchain = facts.toolchain
         if package is site.torchvision:
-            settings = variables.torchvision_variables(
-                site, facts.toolchain, environment, own_version, features.version
-            )
+            settings = variables.make_torchvision_variables(site, toolchain, environment, own_version, features.version)
         elif package is site.backend:
-            settings = variables.backend_variables(site, facts.toolchain, environment, version)
+            settings = variables.make_backend_variables(site, toolchain, environment, version)
         else:
-            settings = variables.extra_variables(site, package, facts.toolchain, environment, own_version, version)
-        packages[package.name] = _package(site, package, facts, environment, source, own_version, settings, against)
+            settings = variables.make_extra_variables(site, package, toolchain, environment, own_version, version)
+        planned = _plan_package(site, package, facts, environment, source, own_version, settings, against)
+        packages[package.name] = planned
     # What else the environment, activate.sh and verify depend on makes a new build from the same wheels.
     use = (
         (environment.identity, environment.prefix, site.paths.store is False, site.container),
         (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules)),
         (site.setup, site.setup_inputs, facts.setup, site.publish_env.omit),
     )
-    portable = [identity.without(each.inputs, (identity.NODE, identity.TORCH)) for each in packages.values()]
+    portable = [identity.omit_groups(each.inputs, (identity.NODE, identity.TORCH)) for each in packages.values()]
     if site.torch.editable:  # one build, which follows the edits
         build_id = f"editable-{fingerprint(torch.configuration, list(packages), use)[:8]}"
     else:
         digest = fingerprint([package.fingerprint for package in packages.values()], use)
         build_id = f"{version.partition('+')[0]}-{digest[:8]}"
     folder = layout.builds / build_id
-    prefixes = (Path(environment.prefix), folder / "trial") if site.conda.in_place else (folder / "env", folder / "env")
-    install = route.install(version, facts.checkouts)
+    prefix = folder / "env"
+    trial_prefix = prefix
+    if site.conda.in_place:
+        prefix = Path(environment.prefix)
+        trial_prefix = folder / "trial"
     return Plan(
-        build_id,
-        fingerprint(portable, use),
-        folder,
-        *prefixes,
-        environment,
-        install,
-        packages,
-        facts,
-        features,
-        version,
+        id=build_id,
+        portable_id=fingerprint(portable, use),
+        folder=folder,
+        prefix=prefix,
+        trial_prefix=trial_prefix,
+        environment=environment,
+        install=route.install(version, facts.checkouts),
+        packages=packages,
+        facts=facts,
+        features=features,
+        torch_version=version,
     )
 
 
-def dry_plan(site: Site) -> Plan:
-    """With placeholders for all that only the host can tell."""
+def make_dry_plan(site: Site) -> Plan:
+    """Make a plan with placeholders for all that only the host can tell."""
     return make_plan(site, Facts(Toolchain(site.compilers.cc, site.compilers.cxx)))
 
 
-def _package(
+def _plan_package(
     site: Site,
     package: Package,
     facts: Facts,
@@ -172,7 +180,7 @@ def _package(
     if checkout:
         front_end = checkout.front_end
     else:
-        is_recent = is_torch and versions.within(version, data.releases().scikit_build_core)
+        is_recent = is_torch and versions.meets_specifier(version, data.releases().scikit_build_core)
         front_end = SCIKIT_BUILD if is_recent else SETUPTOOLS
     if front_end == SCIKIT_BUILD:
         # It forwards the environment only after project(), which is too late for the hook.
@@ -181,16 +189,16 @@ def _package(
             "SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_INCLUDE={layout.cmake_hook}",
             **settings,
         }
-    elif is_torch and versions.within(version, data.releases().late_forwarding):
+    elif is_torch and versions.meets_specifier(version, data.releases().late_forwarding):
         settings = {"CMAKE_TOOLCHAIN_FILE": str(layout.early_cmake_hook), **settings}
     shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
-    inputs = identity.key_inputs(site, package, source, facts, environment, shaping, builds_on)
+    inputs = identity.collect_key_inputs(site, package, source, facts, environment, shaping, builds_on)
     # Without the store it is another wheel, so that none from there stands in.
     here = (environment.prefix, site.paths.store is False, *filter(None, [facts.copied]))
     digest = fingerprint(inputs, here)
-    unedited = fingerprint(source.location, identity.without(inputs, [identity.SOURCES]), here)
+    unedited = fingerprint(source.location, identity.omit_groups(inputs, [identity.SOURCES]), here)
 
-    counted = str(variables.job_count(site, facts.allowance)) if facts.allowance else "<from the allocation>"
+    counted = str(variables.count_compile_jobs(site, facts.allowance)) if facts.allowance else "<from the allocation>"
     stated = [env[name] for env in (package.env, site.torch.env) for name in JOB_COUNTS if name in env]
     wheel_folder = layout.wheel_folder(package.name, digest)
     has_flag = checkout.has_cmake_only_flag if checkout else True
@@ -201,12 +209,12 @@ def _package(
         patches=package.patches,
         front_end=front_end,
         tree=layout.tree(package.name),
-        variables={**variables.speed_variables(site, facts.toolchain, next(iter(stated), counted)), **shaping},
+        variables={**variables.make_speed_variables(site, facts.toolchain, next(iter(stated), counted)), **shaping},
         shaping=shaping,
-        configure=_configure(site, environment.prefix, front_end, has_flag) if is_torch else (),
-        after_an_edit=_hipify(site, environment.prefix) if package.editable else (),
+        configure=_list_configure_commands(site, environment.prefix, front_end, has_flag) if is_torch else (),
+        after_an_edit=_list_hipify_commands(site, environment.prefix) if package.editable else (),
         compile=Command(
-            _pip_wheel(environment.prefix, wheel_folder),
+            _make_wheel_command(environment.prefix, wheel_folder),
             {"DIST_EXTRA_CONFIG": str(layout.uncompressed)} if package.editable else {},
         ),
         wheel_folder=wheel_folder,
@@ -217,22 +225,27 @@ def _package(
     )
 
 
-def _pip_wheel(prefix: str, folder: Path | str) -> list[str]:
-    return pip.offline(prefix, "wheel", "--verbose", "--no-build-isolation", "--wheel-dir", folder, ".")
+def _make_wheel_command(prefix: str, folder: Path | str) -> list[str]:
+    return pip.make_offline_command(prefix, "wheel", "--verbose", "--no-build-isolation", "--wheel-dir", folder, ".")
 
 
-def _hipify(site: Site, prefix: str) -> list[Command]:
-    is_rocm = site.gpu and site.gpu.kind == "rocm"
-    return [Command([f"{prefix}/bin/python", "tools/amd_build/build_amd.py"], rewrites_sources=True)] if is_rocm else []
+def _list_hipify_commands(site: Site, prefix: str) -> list[Command]:
+    if not site.gpu or site.gpu.kind != "rocm":
+        return []
+    return [Command([f"{prefix}/bin/python", "tools/amd_build/build_amd.py"], rewrites_sources=True)]
 
 
-def _configure(site: Site, prefix: str, front_end: str, has_cmake_only_flag: bool) -> list[Command]:
+def _list_configure_commands(site: Site, prefix: str, front_end: str, has_cmake_only_flag: bool) -> list[Command]:
     python = f"{prefix}/bin/python"
-    hipify = _hipify(site, prefix)
+    hipify = _list_hipify_commands(site, prefix)
     if front_end == SCIKIT_BUILD:
         # It has no way to stop after configuring, so Ninja is told to pretend and CMake to install nothing.
         pretend = {"SKBUILD_BUILD_TOOL_ARGS": "-n", "SKBUILD_INSTALL_COMPONENTS": "hpctorch-nothing"}
         # Packing the empty wheel may then fail. CMake writes build.ninja only if it has had no error.
-        return [*hipify, Command(_pip_wheel(prefix, "build/hpctorch-empty"), pretend, proof="build/build.ninja")]
-    flag = ["--cmake-only"] if has_cmake_only_flag else []
-    return [*hipify, Command([python, "setup.py", "build", *flag], {} if flag else {"CMAKE_ONLY": "1"})]
+        return [
+            *hipify,
+            Command(_make_wheel_command(prefix, "build/hpctorch-empty"), pretend, proof="build/build.ninja"),
+        ]
+    if has_cmake_only_flag:
+        return [*hipify, Command([python, "setup.py", "build", "--cmake-only"])]
+    return [*hipify, Command([python, "setup.py", "build"], {"CMAKE_ONLY": "1"})]

@@ -10,7 +10,7 @@ from hpctorch import data
 from hpctorch.errors import UsageError
 from hpctorch.plan import variables, versions
 from hpctorch.plan.facts import Checkout, Environment, Toolchain
-from hpctorch.plan.packages import Packages, packages_for, packages_for_prebuilt
+from hpctorch.plan.packages import Packages, choose_prebuilt_packages, choose_source_packages
 from hpctorch.plan.variables import JOB_COUNTS, is_on
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site
@@ -45,12 +45,15 @@ class FromSource:
         self.site = site
 
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
-        return packages_for(self.site, version, checkouts)
+        return choose_source_packages(self.site, version, checkouts)
 
     def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features:
-        has_nccl, named = is_on(settings["USE_NCCL"]), self.site.gpu and self.site.gpu.nccl
-        site_nccl = named if isinstance(named, str) and has_nccl and is_on(settings.get("USE_SYSTEM_NCCL")) else ""
-        libraries = variables.gpu_library_folders(self.site, toolchain)
+        gpu = self.site.gpu
+        has_nccl = is_on(settings["USE_NCCL"])
+        site_nccl = ""
+        if gpu and isinstance(gpu.nccl, str) and has_nccl and is_on(settings.get("USE_SYSTEM_NCCL")):
+            site_nccl = gpu.nccl
+        libraries = variables.find_gpu_library_folders(self.site, toolchain)
         return Features(settings["PYTORCH_BUILD_VERSION"], has_nccl, site_nccl, libraries)
 
 
@@ -58,33 +61,37 @@ class Prebuilt:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.checks: Collection[str] | None = data.prebuilt().checks
-        if found := ",\nand because ".join(obstacles(site)):
+        found = ",\nand because ".join(list_obstacles(site))
+        if found:
             raise UsageError(f"--prebuilt cannot be used, because {found}.\n{SOURCE_BUILD}")
 
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
-        return packages_for_prebuilt(self.site, version)
+        return choose_prebuilt_packages(self.site, version)
 
     def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features:
-        gpu, official = self.site.gpu, environment.official
-        named = [gpu.nccl] if gpu and isinstance(gpu.nccl, str) and gpu.nccl in toolchain.library_folders else []
+        gpu = self.site.gpu
+        official = environment.official
+        libraries = []
+        # The wheels bring their own CUDA and cuDNN, so this is only for a network plugin beside NCCL.
+        if gpu and isinstance(gpu.nccl, str) and gpu.nccl in toolchain.library_folders:
+            folder = variables.get_library_folder(gpu.nccl, toolchain)
+            if not folder.startswith("/usr/lib"):
+                libraries.append(folder)
         return Features(
-            version=official.version if official else versions.requested(self.site.torch),
+            version=official.version if official else versions.get_requested_release(self.site.torch),
             nccl=bool(gpu and gpu.nccl is not False),
             site_nccl=official.nccl if official else "",
-            # Only for a network plugin beside NCCL. The wheels bring their own CUDA and cuDNN.
-            libraries=[
-                each for root in named if not (each := variables.library_folder(root, toolchain)).startswith("/usr/lib")
-            ],
+            libraries=libraries,
             protected=["torch", "torchvision"],
         )
 
 
-def route_for(site: Site) -> Route:
+def choose_route(site: Site) -> Route:
     return Prebuilt(site) if site.torch.prebuilt else FromSource(site)
 
 
-def obstacles(site: Site) -> Iterator[str]:
-    """Why the official wheel would not be what this profile asks for."""
+def list_obstacles(site: Site) -> Iterator[str]:
+    """List the reasons why the official wheel would not be what this profile asks for."""
     for package in filter(None, (site.torch, site.torchvision)):
         key = mpi_backend.find_own_sources(package)
         if key:
@@ -93,22 +100,29 @@ def obstacles(site: Site) -> Iterator[str]:
             yield f"{package.name}.patches cannot be applied to a finished wheel"
     if site.conda.in_place:
         yield "conda.in_place would put a torch into your environment before it has been verified"
-    if not versions.within(version := versions.requested(site.torch), data.backend().torch):
+    version = versions.get_requested_release(site.torch)
+    if not versions.meets_specifier(version, data.backend().torch):
         yield f"it needs torch{data.backend().torch}, and this is {version}"
 
 
-def ignored_settings(site: Site) -> list[str]:
-    """The keys that only a source build can honour."""
-    gpu = site.gpu
-    return [
-        *(f"torch.env.{name}" for name in site.torch.env if name not in JOB_COUNTS),
-        *(f"torchvision.env.{name}" for name in (site.torchvision.env if site.torchvision else ())),
-        *(["blas"] if site.blas else []),
-        *(["mpi.backend"] if site.mpi.backend == mpi_backend.UPSTREAM else []),
-        *(f"{gpu.kind}.{key}" for key in ("cudnn", "magma", "magma_package", "aotriton") if gpu and getattr(gpu, key)),
-    ]
+def list_ignored_settings(site: Site) -> list[str]:
+    """List the keys that only a source build can honour."""
+    # The extras are compiled with this host compiler too.
+    honoured = (*JOB_COUNTS, "CUDAHOSTCXX")
+    ignored = [f"torch.env.{name}" for name in site.torch.env if name not in honoured]
+    if site.torchvision:
+        ignored += [f"torchvision.env.{name}" for name in site.torchvision.env]
+    if site.blas:
+        ignored.append("blas")
+    if site.mpi.backend == mpi_backend.UPSTREAM:
+        ignored.append("mpi.backend")
+    for key in ("cudnn", "magma", "magma_package", "aotriton"):
+        if site.gpu and getattr(site.gpu, key):
+            ignored.append(f"{site.gpu.kind}.{key}")
+    return ignored
 
 
 def could_be_prebuilt(site: Site) -> bool:
-    has_variables = any(".env." in key for key in ignored_settings(site))
-    return bool(site.backend) and not (site.torch.prebuilt or has_variables or any(obstacles(site)))
+    """Tell whether the official wheel would give this source build's user the same."""
+    has_variables = any(".env." in key for key in list_ignored_settings(site))
+    return bool(site.backend) and not (site.torch.prebuilt or has_variables or any(list_obstacles(site)))

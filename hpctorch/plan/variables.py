@@ -10,9 +10,9 @@ from pathlib import PurePath
 
 from hpctorch import data
 from hpctorch.data.rows import Cpu
-from hpctorch.plan.facts import Allowance, Environment, Facts, Toolchain
+from hpctorch.plan.facts import Environment, Facts, ResourceLimits, Toolchain
 from hpctorch.plan.layout import Layout
-from hpctorch.plan.versions import known_extra, marked
+from hpctorch.plan.versions import add_local_version, get_extra_recipe
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Gpu, Package, Site
 from hpctorch.site.schema import BOOLEANS
@@ -37,17 +37,17 @@ def _compile_groups(groups: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(translate(pattern) for pattern in patterns))
 
 
-def matching(env: Mapping[str, str], *groups: str) -> dict[str, str]:
+def select_variables(env: Mapping[str, str], *groups: str) -> dict[str, str]:
     """Select the variables that are in these groups of variables.yaml."""
     return {name: value for name, value in env.items() if _compile_groups(groups).match(name)}
 
 
-def without(env: Mapping[str, str], *groups: str) -> dict[str, str]:
+def omit_variables(env: Mapping[str, str], *groups: str) -> dict[str, str]:
     """Select the variables that are in none of these groups of variables.yaml."""
     return {name: value for name, value in env.items() if not _compile_groups(groups).match(name)}
 
 
-def native_flags(env: Mapping[str, str]) -> list[str]:
+def find_native_flags(env: Mapping[str, str]) -> list[str]:
     """Find the compiler flags by which these variables tie the code to the CPU that compiles it."""
     known = data.variables()
     texts = list(env.values())
@@ -60,12 +60,12 @@ def native_flags(env: Mapping[str, str]) -> list[str]:
     return found
 
 
-def cpu_defaults(site: Site) -> Cpu:
+def get_cpu_defaults(site: Site) -> Cpu:
     return data.machines().cpus.get(site.cpu, Cpu())
 
 
-def blas_of(site: Site) -> str:
-    return site.blas or cpu_defaults(site).blas
+def choose_blas(site: Site) -> str:
+    return site.blas or get_cpu_defaults(site).blas
 
 
 def _get_gpu_kind(site: Site) -> str:
@@ -83,18 +83,18 @@ def downloads_aotriton(site: Site) -> bool:
     return any(is_on(site.torch.env.get(name, "1")) for name in ATTENTION)
 
 
-def search_path(entries: Iterable[str]) -> str:
+def join_search_path(entries: Iterable[str]) -> str:
     """Join folders or search paths into one search path, without empty or repeated entries."""
     folders = ":".join(entries).split(":")
     return ":".join(dict.fromkeys(folder for folder in folders if folder))
 
 
-def library_folder(root: str, toolchain: Toolchain) -> str:
+def get_library_folder(root: str, toolchain: Toolchain) -> str:
     """Return the lib or lib64 folder under `root`."""
     return f"{root}/{toolchain.library_folders.get(root, 'lib')}"
 
 
-def gpu_library_folders(site: Site, toolchain: Toolchain) -> list[str]:
+def find_gpu_library_folders(site: Site, toolchain: Toolchain) -> list[str]:
     """List the folders of the GPU libraries, since a plain folder has no module to put it on the loader's path."""
     if not site.gpu:
         return []
@@ -102,11 +102,11 @@ def gpu_library_folders(site: Site, toolchain: Toolchain) -> list[str]:
     folders = []
     for root in (site.gpu.nccl, site.gpu.cudnn, site.gpu.magma, toolchain.gpu_target or home, f"{home}/extras/CUPTI"):
         if isinstance(root, str) and root in toolchain.library_folders:
-            folders.append(library_folder(root, toolchain))
+            folders.append(get_library_folder(root, toolchain))
     return [folder for folder in dict.fromkeys(folders) if not folder.startswith("/usr/lib")]
 
 
-def torch_variables(site: Site, facts: Facts, environment: Environment, version: str) -> dict[str, str]:
+def make_torch_variables(site: Site, facts: Facts, environment: Environment, version: str) -> dict[str, str]:
     """Make the variables for torch's build."""
     layout = Layout(site.paths.workspace)
     toolchain = facts.toolchain
@@ -117,20 +117,20 @@ def torch_variables(site: Site, facts: Facts, environment: Environment, version:
         "CMAKE_GENERATOR": "Ninja",
         "CMAKE_PROJECT_INCLUDE": str(layout.cmake_hook),
         "PYTHON_SIX_SOURCE_DIR": f"{environment.prefix}/lib/python{environment.python}/site-packages",
-        "PYTORCH_BUILD_VERSION": marked(version),
+        "PYTORCH_BUILD_VERSION": add_local_version(version),
         "PYTORCH_BUILD_NUMBER": "1",
         "MPI_ROOT": str(PurePath(toolchain.cc).parent.parent),
         "BUILD_TEST": "0",
         **dict.fromkeys(("USE_DISTRIBUTED", "USE_MPI", "USE_GLOO", "USE_OPENMP", "USE_NUMPY", "USE_KINETO"), "1"),
         **dict.fromkeys(("USE_CUDA", "USE_ROCM", "USE_XPU", "USE_CUDNN", "USE_NCCL", "USE_MAGMA"), "0"),
         "USE_CCACHE": "1",
-        **cpu_defaults(site).env,
+        **get_cpu_defaults(site).env,
     }
     if site.torch.editable:
         # After an edit, only the library that holds the edited file is linked again.
         variables["CMAKE_LINK_DEPENDS_NO_SHARED"] = "ON"
     if "BLAS" not in site.torch.env:
-        blas = blas_of(site)
+        blas = choose_blas(site)
         variables["BLAS"] = blas
         variables[data.packages().blas[blas].home] = environment.prefix
     if site.gpu:
@@ -145,7 +145,7 @@ def torch_variables(site: Site, facts: Facts, environment: Environment, version:
     return _apply_overrides(variables, site.torch.env)
 
 
-def backend_variables(site: Site, toolchain: Toolchain, environment: Environment, version: str) -> dict[str, str]:
+def make_backend_variables(site: Site, toolchain: Toolchain, environment: Environment, version: str) -> dict[str, str]:
     """Make the variables for hpctorch's MPI backend. Jobs of a prebuilt torch get the GPU settings among them."""
     layout = Layout(site.paths.workspace)
     usual = _make_extension_variables(site, toolchain, environment)
@@ -156,7 +156,7 @@ def backend_variables(site: Site, toolchain: Toolchain, environment: Environment
     }
 
 
-def torchvision_variables(
+def make_torchvision_variables(
     site: Site, toolchain: Toolchain, environment: Environment, version: str, torch_version: str
 ) -> dict[str, str]:
     """Make the variables for torchvision's build."""
@@ -164,7 +164,7 @@ def torchvision_variables(
     variables = {
         **_make_extension_variables(site, toolchain, environment),
         "PYTHONPATH": str(Layout(site.paths.workspace).staged),
-        "BUILD_VERSION": marked(version),
+        "BUILD_VERSION": add_local_version(version),
         "PYTORCH_VERSION": torch_version,
         "TORCHVISION_INCLUDE": f"{environment.prefix}/include",
         "TORCHVISION_LIBRARY": f"{environment.prefix}/lib",
@@ -178,7 +178,7 @@ def torchvision_variables(
     return _apply_overrides(variables, site.torchvision.env)
 
 
-def extra_variables(
+def make_extra_variables(
     site: Site, extra: Package, toolchain: Toolchain, environment: Environment, version: str, torch_version: str
 ) -> dict[str, str]:
     """Make the variables for an extra's build, with those that hpctorch's recipe for that extra sets."""
@@ -186,7 +186,7 @@ def extra_variables(
     variables = _make_extension_variables(site, toolchain, environment)
     variables["PYTHONPATH"] = f"{layout.staged}:{layout.extra(extra.name)}/installed"
     placeholders = {"cc": toolchain.cc, "version": version, "torch": torch_version, **_make_gpu_placeholders(site.gpu)}
-    for name, template in known_extra(extra.name).env.items():
+    for name, template in get_extra_recipe(extra.name).env.items():
         variables[name] = template.format(**placeholders)
     return _apply_overrides(variables, extra.env)
 
@@ -233,7 +233,7 @@ def _make_common_variables(
         # Python's own link commands would put conda's compiler_compat linker ahead of the site's.
         "LDSHARED": f"{cc} -pthread -shared",
         "LDCXXSHARED": f"{cxx} -pthread -shared",
-        "CMAKE_PREFIX_PATH": search_path([*prefixes, toolchain.inherited.get("CMAKE_PREFIX_PATH", "")]),
+        "CMAKE_PREFIX_PATH": join_search_path([*prefixes, toolchain.inherited.get("CMAKE_PREFIX_PATH", "")]),
     }
     if not site.gpu:
         return variables
@@ -268,7 +268,7 @@ def _make_gpu_feature_variables(gpu: Gpu, toolchain: Toolchain, environment: Env
     if isinstance(gpu.cudnn, str) and gpu.cudnn:
         variables["CUDNN_ROOT"] = gpu.cudnn
         variables["CUDNN_INCLUDE_DIR"] = f"{gpu.cudnn}/include"
-        variables["CUDNN_LIB_DIR"] = library_folder(gpu.cudnn, toolchain)
+        variables["CUDNN_LIB_DIR"] = get_library_folder(gpu.cudnn, toolchain)
     if isinstance(gpu.nccl, str) and gpu.nccl:
         if gpu.kind == "rocm":
             variables["RCCL_PATH"] = gpu.nccl
@@ -276,7 +276,7 @@ def _make_gpu_feature_variables(gpu: Gpu, toolchain: Toolchain, environment: Env
         else:
             variables["NCCL_ROOT"] = gpu.nccl
             variables["NCCL_INCLUDE_DIR"] = f"{gpu.nccl}/include"
-            variables["NCCL_LIB_DIR"] = library_folder(gpu.nccl, toolchain)
+            variables["NCCL_LIB_DIR"] = get_library_folder(gpu.nccl, toolchain)
     if magma:
         variables["MAGMA_HOME"] = magma
     return variables
@@ -287,13 +287,13 @@ def _apply_overrides(derived: dict[str, str], overrides: Mapping[str, str]) -> d
     variables = {**derived, **overrides}
     if "CMAKE_PREFIX_PATH" in overrides:
         tools, _, rest = derived["CMAKE_PREFIX_PATH"].partition(":")
-        variables["CMAKE_PREFIX_PATH"] = search_path([tools, overrides["CMAKE_PREFIX_PATH"], rest])
-    for name, value in matching(overrides, "strictly_numeric").items():
+        variables["CMAKE_PREFIX_PATH"] = join_search_path([tools, overrides["CMAKE_PREFIX_PATH"], rest])
+    for name, value in select_variables(overrides, "strictly_numeric").items():
         variables[name] = _format_switch(is_on(value))
     return variables
 
 
-def memory_per_job(site: Site) -> int:
+def estimate_memory_per_job(site: Site) -> int:
     """Estimate the bytes that one compile job needs, going by the most demanding kind of file in the build."""
     compiles_only_backend = site.torch.prebuilt and not site.extras
     if compiles_only_backend or not site.gpu:
@@ -305,12 +305,12 @@ def memory_per_job(site: Site) -> int:
     return int(data.compiling().files[kind].memory * 2**30)
 
 
-def job_count(site: Site, allowance: Allowance) -> int:
+def count_compile_jobs(site: Site, allowance: ResourceLimits) -> int:
     """Count the compile jobs that fit the CPUs and the memory. There is always at least one."""
-    return max(1, min(allowance.cpus, allowance.memory // memory_per_job(site)))
+    return max(1, min(allowance.cpus, allowance.memory // estimate_memory_per_job(site)))
 
 
-def speed_variables(site: Site, toolchain: Toolchain, jobs: str) -> dict[str, str]:
+def make_speed_variables(site: Site, toolchain: Toolchain, jobs: str) -> dict[str, str]:
     """Make the variables that change how fast a build goes and never what it makes. No fingerprint holds them."""
     variables = {}
     if _get_gpu_kind(site) == "rocm":

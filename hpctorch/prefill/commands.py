@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.data.rows import FileClass
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 # One word of a shell command, with its quotes and escapes.
 _WORD = r"""(?:[^\s'"\\]|'[^']*'|"(?:\\.|[^"\\])*"|\\.)+"""
@@ -71,7 +71,7 @@ class Workload:
 
     def __init__(self, build: Path) -> None:
         self.seconds: dict[str, float] = {}  # by object file, for the objects that are still missing
-        for entry in json.loads(text_of(build / "compile_commands.json") or "[]"):
+        for entry in json.loads(read_text_or_empty(build / "compile_commands.json") or "[]"):
             if "output" not in entry:
                 continue
             output = os.path.relpath(build / entry["output"], build)
@@ -80,7 +80,7 @@ class Workload:
         self.total_seconds = sum(self.seconds.values())
         self.done_seconds = 0.0
 
-    def share_after(self, output: str) -> float:
+    def record_finished_file(self, output: str) -> float:
         """Note that Ninja has made a file, and return the share of the work that is done, or 0 if that is unknown."""
         self.done_seconds += self.seconds.pop(output, 0)
         if not self.total_seconds:

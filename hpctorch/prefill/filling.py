@@ -116,11 +116,11 @@ class Prefill:
             # Each node gets a separate job step, so that losing one node does not end the others.
             job_steps = []
             for node in self.settings.other_nodes:
-                job_steps.append(self.executor.start([*client.step_on(node), *node_command], "/"))
+                job_steps.append(self.executor.start([*client.make_node_prefix(node), *node_command], "/"))
             with self.executor.start(node_command, "/", piped=True) as local_process:
                 self._report_progress(stale, local_process)
             _wait_or_terminate(job_steps, PATIENCE_SECONDS + 3 * stale[0].cost.seconds)
-            failed_indexes = files.text_of(shared / "failed").split()
+            failed_indexes = files.read_text_or_empty(shared / "failed").split()
             return [stale[int(index)].output for index in failed_indexes]
 
     def _write_ninja_files(self, stale: Sequence[Command], shared: Path) -> None:
@@ -129,7 +129,7 @@ class Prefill:
         for command in stale:
             seconds_by_size.setdefault(command.cost.memory, []).append(command.cost.seconds)
         usable_gigabytes = self.settings.memory / 2**30 - data.compiling().overhead
-        for number, depths in enumerate(pools.rounds(seconds_by_size, self.settings.jobs, usable_gigabytes)):
+        for number, depths in enumerate(pools.plan_rounds(seconds_by_size, self.settings.jobs, usable_gigabytes)):
             files.write_text(shared / f"{number}.ninja", _render_ninja_file(stale, depths, shared), files.PRIVATE)
 
     def _write_scripts(self, shared: Path) -> None:

@@ -19,14 +19,14 @@ def _compute_peak_memory(depths: Depths, jobs: int) -> float:
     return total
 
 
-def rounds(seconds: SecondsBySize, jobs: int, memory: float) -> list[Depths]:
+def plan_rounds(seconds: SecondsBySize, jobs: int, memory: float) -> list[Depths]:
     """Plan the Ninja runs, and return the pools of each run. Where memory is short, the largest files run apart."""
     largest, *smaller = sorted(seconds, reverse=True)
     together = _choose_depths([largest, *smaller], seconds, jobs, memory)
     if not smaller:
         return [together]
     smaller_seconds = {size: seconds[size] for size in smaller}
-    apart = [_choose_depths([largest], seconds, jobs, memory), *rounds(smaller_seconds, jobs, memory)]
+    apart = [_choose_depths([largest], seconds, jobs, memory), *plan_rounds(smaller_seconds, jobs, memory)]
     if _compute_peak_memory(together, jobs) > memory:
         return apart
     seconds_together = _estimate_duration(together, seconds, jobs)

@@ -42,7 +42,9 @@ class Settings:
     restored: Mapping[str, str | None] = field(default_factory=dict)
 
 
-def arm(layout: Layout, executor: Executor, jobs: int, memory: int, other_nodes: Sequence[str]) -> Executor:
+def install_ninja_shim(
+    layout: Layout, executor: Executor, jobs: int, memory: int, other_nodes: Sequence[str]
+) -> Executor:
     """Write the prefill's settings and the `ninja` script. Return an executor whose builds run the prefill."""
     scratch = layout.tmp / "prefill"
     settings_file = scratch / "settings.json"
@@ -52,7 +54,9 @@ def arm(layout: Layout, executor: Executor, jobs: int, memory: int, other_nodes:
     settings = Settings(ninja, str(scratch), jobs, memory, other_nodes, str(layout.cached_compilers), restored)
     files.write_record(settings_file, settings)
     unset_options = [f"-u{name}" for name in restored]
-    prefill = shlex.join(["env", *unset_options, *own_python.command("hpctorch.prefill"), str(settings_file)])
+    prefill = shlex.join(
+        ["env", *unset_options, *own_python.make_module_command("hpctorch.prefill"), str(settings_file)]
+    )
     script = _SCRIPT.format(switch=ENABLE_VARIABLE, prefill=prefill, failed=NINJA_FAILED, ninja=shlex.quote(ninja))
     files.write_text(layout.tools_bin / "ninja", script, 0o777)
     return executor.with_env({ENABLE_VARIABLE: "1"})

@@ -89,7 +89,7 @@ def describe_torch(torch: Any) -> dict[str, Any]:
     }
 
 
-def plugin_names(setting: str, nccl: tuple[int, ...], stem: str) -> list[str]:
+def list_plugin_names(setting: str, nccl: tuple[int, ...], stem: str) -> list[str]:
     """List the files that this version of NCCL tries for a value of NCCL_NET_PLUGIN, in order.
 
     This follows src/net.cc and src/plugin/plugin_open.cc of NVIDIA/nccl.
@@ -189,7 +189,7 @@ def report_plugin(torch_facts: dict[str, Any], versions: dict[str, str], roles: 
     callers = [*shared_nccl, *gpu_libraries, os.path.realpath(sys.executable)]
     folders = list_search_folders(callers[0])
     stem = "rccl" if torch_facts["is_rocm"] else "nccl"
-    names = plugin_names(setting, tuple(int(part) for part in nccl_version.split(".")), stem)
+    names = list_plugin_names(setting, tuple(int(part) for part in nccl_version.split(".")), stem)
     report(plugin_names=names, stage="loading NCCL's plugin")
     plugin = None
     for name in names:

@@ -25,7 +25,9 @@ class FetchAotriton(DownloadStep):
 
     def fingerprint(self) -> str:
         tree = self.layout.tree("torch")
-        return fingerprint(self._make_cmake_variables(), files.text_of(tree / RECIPE), files.text_of(tree / PIN))
+        return fingerprint(
+            self._make_cmake_variables(), files.read_text_or_empty(tree / RECIPE), files.read_text_or_empty(tree / PIN)
+        )
 
     def is_intact(self) -> bool:
         return self.layout.aotriton.is_dir()
@@ -34,7 +36,7 @@ class FetchAotriton(DownloadStep):
         return not all((self.layout.aotriton / name).exists() for name in self.context.workspace.state.aotriton.files)
 
     def run(self) -> AotritonResult:
-        folder = files.empty_folder(self.layout.aotriton)
+        folder = files.make_empty_folder(self.layout.aotriton)
         for url, digest in self._list_archives():
             unpacked = self.context.tmp / digest
             folders.unpack(self.context.executor, self._download(url, digest), unpacked)
@@ -71,9 +73,9 @@ class FetchAotriton(DownloadStep):
 
     def _download(self, url: str, digest: str) -> Path:
         archive = self.site.paths.cache / "downloads" / digest
-        if not (archive.exists() and files.digest(archive) == digest):
+        if not (archive.exists() and files.compute_sha256(archive) == digest):
             self.say(f"downloading {url}")
             downloads.download(url, archive, self.context.executor.env)
-            if files.digest(archive) != digest:
+            if files.compute_sha256(archive) != digest:
                 raise BuildError(f"{url} does not have the SHA-256 that {RECIPE} pins")
         return archive

@@ -35,7 +35,7 @@ class FetchBackend(FetchExtra):
 
     def _describe(self, identity: str, commit: str) -> Checkout:
         torch = self.draft.torch_version
-        if not versions.within(torch, data.backend().torch):
+        if not versions.meets_specifier(torch, data.backend().torch):
             raise UsageError(f"mpi.backend: hpctorch's backend needs torch{data.backend().torch}, and this is {torch}")
         files.remove(self.layout.extra(self.package))
         if self.needs_mpi4py:
@@ -52,7 +52,7 @@ class FetchBackend(FetchExtra):
             return
         self.say("mpi4py has no binary wheel that loads this MPI, so it will be compiled with the site's wrappers")
         source.download_source(data.backend().mpi4py, self.mpi4py.sources)
-        self._download_wheels(versions.known_extra("mpi4py").requires, self.layout.extra(self.package) / "build")
+        self._download_wheels(versions.get_extra_recipe("mpi4py").requires, self.layout.extra(self.package) / "build")
 
 
 class CompileBackend(Compile):

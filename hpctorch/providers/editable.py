@@ -24,7 +24,7 @@ from hpctorch.system import elf, files
 from hpctorch.workspace import integrity
 from hpctorch.workspace.editable import EditableTree
 from hpctorch.workspace.manifest import MANIFEST, Manifest
-from hpctorch.workspace.wheel_folder import COMPLETE, EDITABLE, wheel_of
+from hpctorch.workspace.wheel_folder import COMPLETE, EDITABLE, find_wheel
 
 # No other package is compiled against these files.
 IMPLEMENTATION = (".c", ".cc", ".cpp", ".cu", ".hip", ".md", ".rst")
@@ -93,8 +93,8 @@ class CompileEditable(Compile):
         others.discard(planned.wheel_folder)
         self._last_wheel: Path | None = None
         for folder in others:
-            if files.text_of(folder / EDITABLE) == shape and (folder / COMPLETE).exists():
-                self._last_wheel = folder / files.text_of(folder / COMPLETE)
+            if files.read_text_or_empty(folder / EDITABLE) == shape and (folder / COMPLETE).exists():
+                self._last_wheel = folder / files.read_text_or_empty(folder / COMPLETE)
         files.write_text(planned.wheel_folder / EDITABLE, shape)
         files.write_text(self.layout.uncompressed, "[bdist_wheel]\ncompression = stored\n")
         for command in planned.after_an_edit:
@@ -118,7 +118,7 @@ class CompileEditable(Compile):
         planned = self.planned
         command = ["cmake", "--build", "build", "--target", "install"]
         self._compile(command, self.make_compiling_executor(planned), jobs, nodes)
-        from_tree = wheels.refresh(last, planned.tree, planned.wheel_folder / last.name)
+        from_tree = wheels.copy_with_tree_files(last, planned.tree, planned.wheel_folder / last.name)
         packed_at = last.stat().st_mtime
         linked = {path.name for path in planned.tree.glob("build/*/*.so") if path.stat().st_mtime > packed_at}
         # setup.py renames some libraries as it packs them.
@@ -136,7 +136,7 @@ class InstallEditable(InstallFirst):
 
     def run(self) -> None:
         plan = self.plan
-        wheel = wheel_of(self.planned)
+        wheel = find_wheel(self.planned)
         changed = self._list_changed_files(wheel)
         if changed is None:
             super().run()
@@ -158,7 +158,7 @@ class InstallEditable(InstallFirst):
         installed = plan.folder / "wheels" / wheel.name
         if not installed.is_file() or integrity.find_damage(plan.prefix, plan.folder / integrity.SEAL, ["torch"]):
             return None
-        return wheels.differing(installed, wheel)
+        return wheels.list_changed_members(installed, wheel)
 
     def _wants_bytecode(self, prefix: Path) -> bool:
         return False
@@ -174,8 +174,8 @@ class VerifyEditable(Verify):
     def _run_checks(self, verifier: Verifier) -> list[Finding]:
         earlier = self._install.before_the_edit
         if earlier is None or earlier.failure:
-            return verifier.all_checks()
+            return verifier.run_all_checks()
         for package in list(self.plan.packages.values())[1:]:
             if earlier.packages[package.name].fingerprint != package.fingerprint:
-                return verifier.all_checks()
-        return verifier.brief()
+                return verifier.run_all_checks()
+        return verifier.run_quick_checks()

@@ -12,7 +12,7 @@ from hpctorch.errors import BuildError
 from hpctorch.plan import pip, versions
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
 from hpctorch.plan.identity import fingerprint
-from hpctorch.plan.packages import name_of, project_of
+from hpctorch.plan.packages import parse_conda_name, parse_pip_name
 from hpctorch.plan.planner import Plan
 from hpctorch.providers.base import Provider
 from hpctorch.secrets import redact
@@ -23,7 +23,7 @@ from hpctorch.steps.configure import Configure
 from hpctorch.steps.fetch import Fetch
 from hpctorch.steps.reuse import Reuse
 from hpctorch.system import checksums, files
-from hpctorch.workspace.wheel_folder import has_wheel, wheel_of
+from hpctorch.workspace.wheel_folder import find_wheel, has_wheel
 
 
 class ExtensionProvider(Provider):
@@ -79,11 +79,11 @@ class FetchExtra(Fetch):
     def _describe(self, identity: str, commit: str) -> Checkout:
         if not any((self.tree.folder / name).exists() for name in ("setup.py", "pyproject.toml")):
             raise BuildError(redact(f"{self.origin.source.location} has no setup.py or pyproject.toml"))
-        to_build, to_run = checkout.requirements_of(self.package, self.tree.folder)
-        to_build += versions.known_extra(self.package).requires
+        to_build, to_run = checkout.read_source_requirements(self.package, self.tree.folder)
+        to_build += versions.get_extra_recipe(self.package).requires
         # The package is compiled against the environment's own copies of these, whatever it asks for.
-        ours = {"numpy", *data.packages().not_from_pip, *map(name_of, data.packages().tools)}
-        to_build = [line for line in to_build if project_of(line) not in ours]
+        ours = {"numpy", *data.packages().not_from_pip, *map(parse_conda_name, data.packages().tools)}
+        to_build = [line for line in to_build if parse_pip_name(line) not in ours]
         folder = self.layout.extra(self.package)
         files.remove(folder)
         build_wheels = self._download_wheels(to_build, folder / "build")
@@ -101,7 +101,7 @@ class FetchExtra(Fetch):
         numpy = next(name.split("-")[1] for name in environment.packages if name.startswith("numpy-"))
         source = context.make_pip(environment.facts.prefix).with_stub_distributions(context.tmp / "stubs", built)
         source = source.constrain(context.tmp / "numpy.txt", [f"numpy=={numpy}"])
-        missing = [prefixes.requirement_for(item) for item in source.install(requirements, "--dry-run")]
+        missing = [prefixes.make_requirement(item) for item in source.install(requirements, "--dry-run")]
         if missing:
             source.run("wheel", missing, "--no-deps", f"--wheel-dir={folder}")
         return sorted(path.name for path in folder.iterdir())
@@ -125,7 +125,7 @@ class ConfigureExtension(Configure):
         torch = self.plan.packages.get("torch")
         if torch:
             # It lies at a fixed path, for ccache's sake, and outside the environment, which may be the user's.
-            self._stage([wheel_of(torch)], self.layout.staged)
+            self._stage([find_wheel(torch)], self.layout.staged)
         else:
             # The environment itself has torch.
             files.remove(self.layout.staged)
@@ -139,11 +139,13 @@ class ConfigureExtension(Configure):
             return
         stamp = target / "hpctorch-wheels"
         wanted = fingerprint([(wheel, wheel.stat().st_mtime_ns) for wheel in wheels])
-        if files.text_of(stamp) == wanted and not _is_staging_damaged(target):
+        if files.read_text_or_empty(stamp) == wanted and not _is_staging_damaged(target):
             return
         files.remove(target)
         arguments = ["install", "--no-compile", f"--target={target}", *map(str, wheels)]
-        self.context.executor.with_env(UNGUARDED).run(pip.offline(self.plan.environment.prefix, *arguments))
+        self.context.executor.with_env(UNGUARDED).run(
+            pip.make_offline_command(self.plan.environment.prefix, *arguments)
+        )
         files.write_text(stamp, wanted)
 
     def _write_cached_compilers(self) -> None:
@@ -166,7 +168,7 @@ class ConfigureExtension(Configure):
 def _is_staging_damaged(folder: Path) -> bool:
     """Tell whether the wheels that were unpacked into a folder have lost a file, or have a changed one."""
     for info in folder.glob("*.dist-info"):
-        hashes = checksums.parse_record(files.text_of(info / "RECORD"))
+        hashes = checksums.parse_record(files.read_text_or_empty(info / "RECORD"))
         inside = {name: sha256 for name, sha256 in hashes.items() if not name.startswith("..")}
         if not inside or checksums.list_mismatches(folder, inside):
             return True

@@ -18,7 +18,7 @@ class OfficialProvider(TorchProvider):
         return WheelsOfPytorch(self.context.host)
 
     def list_notes(self, plan: Plan) -> list[Finding]:
-        ignored = routes.ignored_settings(self.site)
+        ignored = routes.list_ignored_settings(self.site)
         if not ignored:
             return []
         return [Finding("prebuilt", WARNING, f"only a source build can honour {', '.join(ignored)}")]

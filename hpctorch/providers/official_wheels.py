@@ -21,9 +21,9 @@ from hpctorch.envs.pip import Listing, Pip, PipFailed
 from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.plan import versions
 from hpctorch.plan.facts import Official, OfficialWheel
-from hpctorch.plan.packages import project_of
+from hpctorch.plan.packages import parse_pip_name
 from hpctorch.plan.routes import SOURCE_BUILD, WHEELS_NCCL
-from hpctorch.plan.variables import library_folder
+from hpctorch.plan.variables import get_library_folder
 from hpctorch.providers import variants
 from hpctorch.secrets import hide_url, redact
 from hpctorch.site.schema import is_url
@@ -54,13 +54,15 @@ class OfficialWheels:
         report = self._search(place).install(wanted, "--no-deps", *INSTALL_OPTIONS)
         report += self._install_requirements(place, wanted)
         packages = Path(self.pip.prefix, f"lib/python{self.python}/site-packages")
-        stated = dict(re.findall(r"^(\w+) = '(.*)'$", files.text_of(packages / "torch/version.py"), re.MULTILINE))
+        stated = dict(
+            re.findall(r"^(\w+) = '(.*)'$", files.read_text_or_empty(packages / "torch/version.py"), re.MULTILINE)
+        )
         if not {"__version__", "git_version"} <= set(stated):
             raise BuildError(
                 f"pip has not put a torch that names its version and its commit into {packages}."
                 " Check that pip's settings have no target, prefix or root"
             )
-        wheels = {project_of(item["metadata"]["name"]): _describe_wheel(item) for item in report}
+        wheels = {parse_pip_name(item["metadata"]["name"]): _describe_wheel(item) for item in report}
         return Official(stated["__version__"], stated["git_version"], wheels, self.use_site_nccl(packages))
 
     def _search(self, place: Place) -> Pip:
@@ -77,23 +79,23 @@ class OfficialWheels:
             with contextlib.suppress(PipFailed):
                 return self._search(place).install(requirements, *INSTALL_OPTIONS)
         report: list[dict[str, Any]] = []
-        fetched = {project_of(line) for line in wanted}
+        fetched = {parse_pip_name(line) for line in wanted}
         while True:
             try:
                 return report + self.pip.install(requirements, *INSTALL_OPTIONS)
             except PipFailed as failure:
                 missing = failure.missing
-                if not place.location or not missing or project_of(missing) in fetched:
+                if not place.location or not missing or parse_pip_name(missing) in fetched:
                     raise
             # ROCm's wheels require a Triton and a `rocm` that only PyTorch's index has. The latter is a source release.
             self.pip.say(f"taking {missing} from {place.name}, because pip's index does not have it")
             report += self._search(place).install([missing], "--no-build-isolation", *INSTALL_OPTIONS)
-            fetched.add(project_of(missing))
+            fetched.add(parse_pip_name(missing))
 
     def _describe_target(self) -> variants.Target:
         site = self.host.site
         glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").split()[-1]
-        target = variants.Target(versions.requested(site.torch), self.python, os.uname().machine, glibc)
+        target = variants.Target(versions.get_requested_release(site.torch), self.python, os.uname().machine, glibc)
         target = replace(target, variant=site.torch.variant)
         if site.gpu is None:
             return target
@@ -132,7 +134,7 @@ class OfficialWheels:
                     listings[place] = self._list_wheels(place, "torch", target.torch)
                 try:
                     choice = self._choose_in(place, listings[place], target, aim)
-                except variants.Unserved as reason:
+                except variants.NoMatchingWheel as reason:
                     problems[place] = "; ".join(listings[place].problems) or str(reason)
                     choice = None
                 if choice:
@@ -152,11 +154,11 @@ class OfficialWheels:
     ) -> tuple[Place, list[str]] | None:
         """Choose the wheels of one place. Return None if they fall short of the aim, and raise if none serves."""
         if not listing.wheels:
-            raise variants.Unserved("it has no such release")
-        chosen = variants.choose(listing.wheels, target, settles=aim == "any")
+            raise variants.NoMatchingWheel("it has no such release")
+        chosen = variants.choose_wheel(listing.wheels, target, settles=aim == "any")
         if aim == "ideal" and not variants.is_ideal(chosen, target):
             return None
-        variant = variants.variant_of(chosen, target)
+        variant = variants.find_variant(chosen, target)
         if is_url(place.location) and variant in listing.wheels[chosen]:
             # The variant's own index has its other packages too, and no wheel of the same name for another variant.
             narrower = Place(place.name, f"{place.location.rstrip('/')}/{variant}")
@@ -173,18 +175,18 @@ class OfficialWheels:
         settings = self.host.site.torchvision
         if not settings:
             return []
-        version = versions.requested(settings, versions.torchvision_for(target.torch))
+        version = versions.get_requested_release(settings, versions.find_torchvision_version(target.torch))
         listing = self._list_wheels(place, "torchvision", version)
         same = []
         for name, folders in listing.wheels.items():
             # For Arm, the wheel of each variant has the same name, and only its folder tells them apart.
-            is_unnamed = "+" not in name and any(variants.toolkit_of(folder)[0] != "other" for folder in folders)
-            if folders == {variant} or (not is_unnamed and variants.variant_of(name, target) == variant):
+            is_unnamed = "+" not in name and any(variants.parse_variant(folder)[0] != "other" for folder in folders)
+            if folders == {variant} or (not is_unnamed and variants.find_variant(name, target) == variant):
                 same.append(name)
         if not same:
             advice = listing.problems or ["--set torchvision=false does without"]
-            raise variants.Unserved("; ".join([f"it has no torchvision {version} for {variant}", *advice]))
-        return [_pin(variants.runnable(same, target)[0])]
+            raise variants.NoMatchingWheel("; ".join([f"it has no torchvision {version} for {variant}", *advice]))
+        return [_pin(variants.select_runnable_wheels(same, target)[0])]
 
     def use_site_nccl(self, packages: Path) -> str:
         """Through a symlink where the wheel looks, which neither an RPATH nor a preload by full path can pass by."""
@@ -192,22 +194,24 @@ class OfficialWheels:
         if not (gpu and isinstance(gpu.nccl, str) and gpu.nccl):
             return ""
         own = next(packages.glob(WHEELS_NCCL), None)
-        theirs = Path(library_folder(gpu.nccl, self.host.toolchain), "libnccl.so.2")
-        infos = [info for info in prefixes.distributions(Path(self.pip.prefix)) if info.name.startswith("nvidia_nccl")]
+        theirs = Path(get_library_folder(gpu.nccl, self.host.toolchain), "libnccl.so.2")
+        infos = [
+            info for info in prefixes.list_distributions(Path(self.pip.prefix)) if info.name.startswith("nvidia_nccl")
+        ]
         if not (own and infos):
             self.pip.say(f"this wheel has NCCL or RCCL built in, so {gpu.kind}.nccl is not used")
             return ""
-        header = files.text_of(Path(gpu.nccl, "include/nccl.h"))
+        header = files.read_text_or_empty(Path(gpu.nccl, "include/nccl.h"))
         parts = re.findall(r"#define\s+NCCL_(?:MAJOR|MINOR|PATCH)\s+(\d+)", header)
         if len(parts) != 3 or not theirs.exists():
             raise self.host.profile.error("cuda.nccl", f"{gpu.nccl} has no include/nccl.h and lib/libnccl.so.2")
-        has, needs = Version(".".join(parts)), Version(prefixes.version_of(infos[0]))
+        has, needs = Version(".".join(parts)), Version(prefixes.parse_version(infos[0]))
         if has < needs:
             self.pip.say(
                 f"the site's NCCL {has} is older than this wheel needs, so the wheel's own NCCL {needs} is used"
             )
             return ""
-        cuda = prefixes.name_of(infos[0]).removeprefix("nvidia-nccl-cu")
+        cuda = prefixes.parse_name(infos[0]).removeprefix("nvidia-nccl-cu")
         with theirs.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             built_for = (re.findall(rb"\+cuda(\d+)\.", content) or [cuda.encode()])[0].decode()  # in its version banner
         if built_for != cuda:

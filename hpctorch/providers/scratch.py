@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hpctorch.diagnose.verification import Verifier
 from hpctorch.errors import Diagnosed
-from hpctorch.finding import Finding, faults
+from hpctorch.finding import Finding, select_faults
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.planner import Plan
 from hpctorch.providers.base import Provider
@@ -36,8 +36,8 @@ class ReuseFromScratch(Reuse):
         folder = Path(self.context.request.copy_of)
         built = Manifest.read(folder).packages[self.package]
         original = folder / "wheels" / built.wheel
-        wheel = Path(shutil.copy(original, files.empty_folder(self.planned.wheel_folder)))
-        if files.digest(wheel) != built.sha256:
+        wheel = Path(shutil.copy(original, files.make_empty_folder(self.planned.wheel_folder)))
+        if files.compute_sha256(wheel) != built.sha256:
             raise Diagnosed(f"{original} has changed since it was verified")
         scratch = Layout.around(folder)
         self._adopt(wheel, {"environment": str(scratch.environment), "workspace": str(scratch.root)}, built.lacks)
@@ -55,8 +55,8 @@ class VerifyCopy(Verify):
     def _run_checks(self, verifier: Verifier) -> list[Finding]:
         # Some extras cannot be imported without a GPU.
         on_cpu = replace(verifier, expected=replace(verifier.expected, gpu="", alone={}))
-        findings = on_cpu.alone()
-        if not faults(findings):
+        findings = on_cpu.run_single_process_checks()
+        if not select_faults(findings):
             findings += on_cpu.loaded()
         repeated = {finding.name for finding in findings}
         return findings + [finding for finding in self._read_original().verify if finding.name not in repeated]

@@ -8,7 +8,7 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.diagnose import configured
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.finding import NOTE, Finding, faults
+from hpctorch.finding import NOTE, Finding, select_faults
 from hpctorch.plan import routes, versions
 from hpctorch.plan.planner import Command, Plan
 from hpctorch.plan.variables import downloads_aotriton
@@ -39,7 +39,7 @@ class SourceProvider(TorchProvider):
     def list_notes(self, plan: Plan) -> list[Finding]:
         site = self.site
         notes = []
-        could_choose_ours = not site.mpi.backend and versions.within(plan.torch_version, data.backend().torch)
+        could_choose_ours = not site.mpi.backend and versions.meets_specifier(plan.torch_version, data.backend().torch)
         if not site.backend and could_choose_ours:
             summary = f"this build uses upstream's MPI backend, because {find_reason_for_upstream(site.torch)}"
             fix = "for bfloat16, AVG, FSDP2 and timeouts, add --set mpi.backend=hpctorch"
@@ -98,7 +98,9 @@ class FetchTorch(Fetch):
         """Read which NCCL the sources pin for this CUDA, if they pin one."""
         major, _, minor = self.context.host.toolchain.gpu_release.partition(".")
         for pin in data.packages().bundled_nccl.pins:
-            tag = files.text_of(tree / ".ci/docker/ci_commit_pins" / pin.format(major=major, minor=minor)).strip()
+            tag = files.read_text_or_empty(
+                tree / ".ci/docker/ci_commit_pins" / pin.format(major=major, minor=minor)
+            ).strip()
             if tag:
                 return tag
         return ""
@@ -133,8 +135,8 @@ class ConfigureTorch(Configure):
 
     def _check_features(self, output: str) -> None:
         asked = {**self.context.host.toolchain.inherited, **self.planned.variables}
-        findings = list(configured.compare(self.planned.tree / "build", asked, output))
-        dropped = faults(findings)
+        findings = list(configured.check_features(self.planned.tree / "build", asked, output))
+        dropped = select_faults(findings)
         if dropped:
             names = ", ".join(finding.name for finding in dropped)
             problem = f"stopped before the compile: {names} would be missing or wrong"
@@ -144,7 +146,7 @@ class ConfigureTorch(Configure):
     def _report_missing_features(self) -> None:
         planned = self.planned
         installed = self.context.workspace.state.environment.packages
-        missing = list(configured.lacking(planned.tree / "build", self.site, planned.version))
-        missing += configured.lacking_triton(self.site, planned.version, installed)
+        missing = list(configured.list_missing_features(planned.tree / "build", self.site, planned.version))
+        missing += configured.list_missing_triton(self.site, planned.version, installed)
         if missing:
             self.say(f"the official wheel has, and this build lacks: {', '.join(missing)}")

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from hpctorch import data
 from hpctorch.data.rows import Variant
-from hpctorch.plan.versions import within
+from hpctorch.plan.versions import meets_specifier
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,19 @@ class Target:
     variant: str = ""  # if the profile asks for a variant
 
 
-class Unserved(Exception):
+class NoMatchingWheel(Exception):
     """No wheel suits the target. The argument says what is lacking."""
 
 
 def _find_last_fitting_row(rows: Iterable[Variant], target: Target) -> Variant | None:
     last = None
     for row in rows:
-        if within(target.torch, row.torch) and fnmatchcase(target.machine, row.machine):
+        if meets_specifier(target.torch, row.torch) and fnmatchcase(target.machine, row.machine):
             last = row
     return last
 
 
-def variant_of(filename: str, target: Target) -> str:
+def find_variant(filename: str, target: Target) -> str:
     """Find a wheel's variant, such as cu126. For a file name that has none, look the variant up in the table."""
     _, version, _, _ = parse_wheel_filename(filename)
     if version.local:
@@ -53,7 +53,7 @@ def variant_of(filename: str, target: Target) -> str:
     return "cpu"
 
 
-def toolkit_of(variant: str) -> tuple[str, Version]:
+def parse_variant(variant: str) -> tuple[str, Version]:
     """Parse a variant into the kind and the version of its toolkit: cu126 is cuda 12.6.
 
     The kind is empty for cpu, and `other` for variants such as xpu.
@@ -69,7 +69,7 @@ def toolkit_of(variant: str) -> tuple[str, Version]:
     return "other", Version("0")
 
 
-def runnable(filenames: Collection[str], target: Target) -> list[str]:
+def select_runnable_wheels(filenames: Collection[str], target: Target) -> list[str]:
     """Select the wheels for the target's CPU, Python and glibc. Raise if there is none."""
     wheels = _select_for_machine(filenames, target.machine)
     wheels = _select_for_python(wheels, target.python)
@@ -87,7 +87,7 @@ def _select_for_machine(filenames: Collection[str], machine: str) -> list[str]:
         if any(re.search(f"linux.*{machine}", tag.platform) for tag in _parse_tags(name)):
             fitting.append(name)
     if not fitting:
-        raise Unserved(f"there is no wheel for Linux on {machine}")
+        raise NoMatchingWheel(f"there is no wheel for Linux on {machine}")
     return fitting
 
 
@@ -102,7 +102,7 @@ def _select_for_python(filenames: Sequence[str], python: str) -> list[str]:
             fitting.append(name)
     if not fitting:
         offered = ", ".join(_list_pythons(filenames))
-        raise Unserved(f"there is no wheel for Python {python}; set conda.python to one of {offered}")
+        raise NoMatchingWheel(f"there is no wheel for Python {python}; set conda.python to one of {offered}")
     return fitting
 
 
@@ -117,7 +117,7 @@ def _select_for_glibc(filenames: Sequence[str], glibc: str) -> list[str]:
     needed = {name: _parse_glibc_minor(name) for name in filenames}
     fitting = [name for name in filenames if needed[name] <= Version(glibc).minor]
     if not fitting:
-        raise Unserved(f"the wheels need glibc 2.{min(needed.values())}, and this system has {glibc}")
+        raise NoMatchingWheel(f"the wheels need glibc 2.{min(needed.values())}, and this system has {glibc}")
     return fitting
 
 
@@ -127,19 +127,19 @@ def _parse_glibc_minor(filename: str) -> int:
     return min(minors, default=17)
 
 
-def choose(filenames: Collection[str], target: Target, *, settles: bool = False) -> str:
+def choose_wheel(filenames: Collection[str], target: Target, *, settles: bool = False) -> str:
     """Choose the newest variant no newer than the site's toolkit, or else the nearest of the same major version.
 
     The driver that runs a toolkit runs those variants. With `settles`, a site without GPUs takes a
     CUDA wheel if there is no CPU wheel.
     """
-    variants = {name: variant_of(name, target) for name in runnable(filenames, target)}
+    variants = {name: find_variant(name, target) for name in select_runnable_wheels(filenames, target)}
     offered = ", ".join(sorted(set(variants.values())))
     if target.variant:
         for name, variant in variants.items():
             if variant == target.variant:
                 return name
-        raise Unserved(f"there is no variant {target.variant}, only {offered}")
+        raise NoMatchingWheel(f"there is no variant {target.variant}, only {offered}")
 
     toolkits = _find_toolkits_of_kind(variants, target.gpu)
     if not toolkits and not target.gpu and settles:
@@ -148,12 +148,12 @@ def choose(filenames: Collection[str], target: Target, *, settles: bool = False)
     toolkits = {name: toolkit for name, toolkit in toolkits.items() if toolkit.major <= site_toolkit.major}
     if not toolkits:
         wanted = f"{target.gpu} {target.toolkit}".strip() or "the CPU"
-        raise Unserved(f"there is no variant for {wanted}, only {offered}")
+        raise NoMatchingWheel(f"there is no variant for {wanted}, only {offered}")
 
     lacking = {name: _list_lacking_gpus(variants[name], target) for name in toolkits}
     if all(lacking.values()):
         fewest = min(lacking.values(), key=len)
-        raise Unserved(f"no variant has code for the GPU architecture {fewest[0]}: {offered}")
+        raise NoMatchingWheel(f"no variant has code for the GPU architecture {fewest[0]}: {offered}")
     complete = [name for name in toolkits if not lacking[name]]
     return max(complete, key=lambda name: _rank_toolkit(toolkits[name], site_toolkit))
 
@@ -162,7 +162,7 @@ def _find_toolkits_of_kind(variants: Mapping[str, str], kind: str) -> dict[str, 
     """Map each wheel for this kind of GPU to the version of its toolkit."""
     toolkits = {}
     for name, variant in variants.items():
-        variant_kind, version = toolkit_of(variant)
+        variant_kind, version = parse_variant(variant)
         if variant_kind == kind:
             toolkits[name] = version
     return toolkits
@@ -180,7 +180,7 @@ def is_ideal(filename: str, target: Target) -> bool:
     if target.variant or not target.toolkit:
         return True
     site_toolkit = Version(target.toolkit)
-    _, toolkit = toolkit_of(variant_of(filename, target))
+    _, toolkit = parse_variant(find_variant(filename, target))
     return toolkit.major == site_toolkit.major and toolkit <= site_toolkit
 
 

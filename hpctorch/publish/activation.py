@@ -9,7 +9,7 @@ from shlex import join, quote
 from hpctorch.cluster import shell
 from hpctorch.cluster.description import Host
 from hpctorch.envs import guard
-from hpctorch.plan.changes import Changes, separator_of
+from hpctorch.plan.changes import Changes, get_path_separator
 from hpctorch.publish.job_env import Build, describe_missing_python, make_job_changes
 from hpctorch.slurm import launching
 from hpctorch.system import files
@@ -38,7 +38,7 @@ done
 """
 
 
-def activated(script: Path) -> list[str]:
+def make_activating_command(script: Path) -> list[str]:
     """Return the start of a command line that sources `script` and then runs the rest of the command line."""
     return ["/bin/sh", "-c", '. "$0" && exec "$@"', str(script)]
 
@@ -127,7 +127,7 @@ def _format_activate_body(build: Build, setup_lines: Sequence[str]) -> list[str]
 
 
 def _format_setup_script(host: Host) -> str:
-    lines = list(shell.setup_preamble(host.site, host.shell.init))
+    lines = list(shell.make_setup_preamble(host.site, host.shell.init))
     lines += [f"eval {quote(line)} || exit 1" for line in host.site.setup]
     return _SETUP_TEMPLATE.replace("@LINES@", "\n".join(lines))
 
@@ -136,15 +136,15 @@ def _write_rank_wrapper(build: Build) -> None:
     """Write the script that starts each rank, which enters the container or else activates the build."""
     folder = build.folder
     if build.entry:
-        wrapper = launching.wrapper_script([], quote(str(folder / RUN_SCRIPT)))
+        wrapper = launching.render_wrapper_script([], quote(str(folder / RUN_SCRIPT)))
     else:
         activate = format_activate_if_needed(folder, build.host.shell.modules, folder / "activate.sh")
-        wrapper = launching.wrapper_script([activate], "")
+        wrapper = launching.render_wrapper_script([activate], "")
     files.write_text(folder / "bin" / launching.WRAPPER, wrapper, 0o777)
 
 
 def _write_container_run_script(build: Build) -> None:
-    command = join([*build.entry, *activated(build.folder / "activate.sh")])
+    command = join([*build.entry, *make_activating_command(build.folder / "activate.sh")])
     script = f'#!/bin/sh\n# Runs a command in the container, with this build active.\nexec {command} "$@"\n'
     files.write_text(build.folder / RUN_SCRIPT, script, 0o700)
 
@@ -159,7 +159,7 @@ def _format_module_loads(host: Host) -> list[str]:
         f'[ -n "$MODULEPATH" ] || export MODULEPATH={quote(host.shell.module_path)}',
     ]
     if modules.purge:
-        lines.append(f"{shell.purge_line(modules)} || return")
+        lines.append(f"{shell.make_purge_line(modules)} || return")
     lines.append("hpctorch_pythonpath=$PYTHONPATH")
     lines += [f"module use {quote(folder)}" for folder in modules.use]
     lines += [f"hpctorch_load {quote(name)} || return" for name in host.shell.modules]
@@ -175,7 +175,7 @@ def _format_changes(changes: Changes) -> list[str]:
     """Return shell lines that apply changes to the environment."""
     lines = [f"unset {name}" for name in changes.unset]
     for name, entries in changes.prepended.items():
-        separator = separator_of(name)
+        separator = get_path_separator(name)
         added = quote(separator.join(entries))
         lines.append(f'export {name}={added}"${{{name}:+{separator}${name}}}"')
     for name, entries in changes.appended.items():

@@ -10,7 +10,7 @@ from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.publish.access import Audience
 from hpctorch.publish.job_env import Build, make_job_changes
 from hpctorch.secrets import is_secret
-from hpctorch.site.expand import references
+from hpctorch.site.expand import list_references
 from hpctorch.system import elf, files
 
 
@@ -30,7 +30,7 @@ def check_audience_access(build: Build, audience: Audience, linked: Iterable[str
     raise Diagnosed("\n".join(lines))
 
 
-def links_of(build: Build) -> Iterator[str]:
+def find_link_targets(build: Build) -> Iterator[str]:
     """Yield the targets of the build's symlinks, and the RPATH entries of the libraries in the built packages."""
     modules = [package.replace("-", "_") for package in {"torch", *build.plan.packages}]
     for name in files.walk(build.folder):
@@ -40,7 +40,7 @@ def links_of(build: Build) -> Iterator[str]:
         elif ".so" in path.name:
             is_in_built_package = any(f"/site-packages/{module}/" in name for module in modules)
             if is_in_built_package and elf.is_elf(path):
-                yield from elf.search_path(path) or ()
+                yield from elf.read_rpath(path) or ()
 
 
 def _collect_needed_paths(build: Build, linked: Iterable[str]) -> set[Path]:
@@ -80,18 +80,18 @@ def _describe_private_variables(host: Host) -> Iterator[str]:
     """Yield a sentence for each variable that may be a secret, or that depends on who made the build."""
     site = host.site
     for name, value in site.run_env.items():
-        if is_secret(name, value) or any(secret in value for secret in host.secrets_in("run_env")):
+        if is_secret(name, value) or any(secret in value for secret in host.list_secrets_in("run_env")):
             yield f"run_env.{name} looks like a secret"
 
     user_dependent = []
     for name, template in host.profile.tree.get("run_env", {}).items():
-        if set(references(template)) & set(setup_effect.WHO):
+        if set(list_references(template)) & set(setup_effect.USER_NAME_VARIABLES):
             user_dependent.append(name)
     if host.setup.failure:
         yield f"setup must work in a plain shell, so that hpctorch can tell what it sets, but {host.setup.failure}"
     elif site.setup:
         try:
-            user_dependent += setup_effect.personal(site, host.caller)
+            user_dependent += setup_effect.find_user_dependent_variables(site, host.caller)
         except BuildError as error:
             yield f"setup must not depend on who runs it, but with another $USER {error}"
     for name in user_dependent:

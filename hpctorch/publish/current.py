@@ -11,7 +11,7 @@ from hpctorch.workspace.state import Workspace
 
 def is_published(workspace: Workspace, build_id: str, site: Site) -> bool:
     """Tell whether a build has its modulefiles and, if the profile names an audience, is open to that audience."""
-    if modulefiles.name_of(workspace.layout.builds / build_id) != site.module_name:
+    if modulefiles.find_module_name(workspace.layout.builds / build_id) != site.module_name:
         return False
     return site.publish in ("", workspace.state.audiences.get(build_id))
 
@@ -29,6 +29,6 @@ def refresh_index(workspace: Workspace) -> None:
     """Update the builds that `module avail` lists. If other users read the list, it holds only what they can load."""
     verified = workspace.verified()
     published = [build_id for build_id in verified if build_id in workspace.state.audiences]
-    modulefiles.index(workspace.layout, published or verified, workspace.current)
+    modulefiles.write_module_index(workspace.layout, published or verified, workspace.current)
     if published and workspace.layout.modulefiles.exists():
         Audience.named(EVERYONE).admit(workspace.layout.modulefiles)

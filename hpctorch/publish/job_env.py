@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpctorch.cluster import shell
-from hpctorch.cluster.description import Host, gpu_libraries
+from hpctorch.cluster.description import Host, list_gpu_library_folders
 from hpctorch.envs import guard
 from hpctorch.plan.changes import Changes
 from hpctorch.plan.planner import Plan
 from hpctorch.secrets import is_secret
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 # A job keeps these variables of the build, so that it can compile extensions.
 FOR_EXTENSIONS = ("CUDA_HOME", "ROCM_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
@@ -57,7 +57,7 @@ def _make_search_paths(build: Build) -> dict[str, list[str]]:
     # The bin folder of a container build holds the scripts that enter the container, and is for use outside.
     if not site.container:
         programs.append(f"{build.folder}/bin")
-    libraries = gpu_libraries(build.plan, build.prefix)
+    libraries = list_gpu_library_folders(build.plan, build.prefix)
 
     mpi_bin = Path(host.toolchain.cc).parent
     mpi_root = mpi_bin.parent
@@ -104,9 +104,9 @@ def _measure_conda_hooks(prefix: Path) -> Changes:
     """Return what `conda activate` would set, without secrets. A modulefile cannot run the hooks itself."""
     hooks = [path for path in sorted(prefix.glob("etc/conda/activate.d/*.sh")) if path.name != "hpctorch.sh"]
     start = {"PATH": f"{prefix}/bin:{os.defpath}", "CONDA_PREFIX": str(prefix), "HOME": os.environ.get("HOME", "/")}
-    changes = Changes.of(shell.effect_of(hooks, start))
+    changes = Changes.of(shell.measure_script_effect(hooks, start))
     # `conda env config vars` keeps its variables in this file.
-    state = json.loads(text_of(prefix / "conda-meta/state") or "{}")
+    state = json.loads(read_text_or_empty(prefix / "conda-meta/state") or "{}")
     changes.assigned |= state.get("env_vars", {})
     secret_names = [name for name, value in changes.values.items() if is_secret(name, value)]
-    return changes.leaving_out(secret_names)
+    return changes.drop_variables(secret_names)

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hpctorch.plan.changes import Changes, separator_of
+from hpctorch.plan.changes import Changes, get_path_separator
 from hpctorch.plan.layout import Layout
 from hpctorch.publish.activation import RUN_SCRIPT
 from hpctorch.publish.job_env import Build, describe_missing_python, make_job_changes
@@ -124,7 +124,7 @@ def _make_variable_statements(changes: Changes) -> Iterator[Statement]:
     for name in sorted(changes.unset):
         yield "unset", name
     for name, entries in sorted(changes.prepended.items()):
-        separator = separator_of(name)
+        separator = get_path_separator(name)
         kind = "prepend" if separator == ":" else "prepend word"
         yield kind, name, separator.join(entries)
     for name, entries in sorted(changes.appended.items()):
@@ -141,7 +141,7 @@ def write(build: Build, from_setup: Changes) -> None:
         script = f'#!/bin/sh\nexec {shlex.quote(str(folder / RUN_SCRIPT))} python "$@"\n'
         files.write_text(folder / "bin/python", script, 0o777)
     name = build.host.site.module_name
-    earlier_name = name_of(folder)
+    earlier_name = find_module_name(folder)
     for suffix, (templates, quote) in _LANGUAGES.items():
         text = ""
         for kind, *arguments in statements:
@@ -159,7 +159,7 @@ def drop_gpu_caveat(folder: Path) -> None:
         files.write_text(path, text.replace(GPU_CAVEAT, "", 1), keep_mode=True)
 
 
-def name_of(folder: Path) -> str:
+def find_module_name(folder: Path) -> str:
     """Return the name of a build's module, or an empty string if the build has no modulefiles."""
     for module_folder in sorted((folder / FOLDER).glob("*")):
         if all((module_folder / f"{folder.name}{suffix}").exists() for suffix in _LANGUAGES):
@@ -167,7 +167,7 @@ def name_of(folder: Path) -> str:
     return ""
 
 
-def rivals(name: str, module_path: str) -> list[str]:
+def find_conflicting_modules(name: str, module_path: str) -> list[str]:
     """Find the centre's modules that have this name. Lmod may take their default in place of hpctorch's."""
     found = []
     for entry in module_path.split(":"):
@@ -180,9 +180,9 @@ def rivals(name: str, module_path: str) -> list[str]:
     return found
 
 
-def index(layout: Layout, builds: Sequence[str], current: str) -> None:
+def write_module_index(layout: Layout, builds: Sequence[str], current: str) -> None:
     """Fill the workspace's folder for `module use` with these builds, and make the current build the default."""
-    module_of_build = {build: name_of(layout.builds / build) for build in builds}
+    module_of_build = {build: find_module_name(layout.builds / build) for build in builds}
     modules = set(module_of_build.values())
     modules.update(folder.name for folder in layout.modulefiles.glob("*/"))
     modules.discard("")
@@ -203,7 +203,7 @@ def _index_module(layout: Layout, module: str, builds: Sequence[str], current: s
     for path in folder.glob("[!.]*"):
         if path.name in wanted:
             continue
-        if path.is_symlink() or files.text_of(path).startswith(_STAND_IN):
+        if path.is_symlink() or files.read_text_or_empty(path).startswith(_STAND_IN):
             path.unlink()
     default = folder / ".version"
     if current in wanted:

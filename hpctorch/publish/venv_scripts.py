@@ -43,7 +43,7 @@ def write(venv: Path, build: Path, prefix: Path, modules: Sequence[str]) -> None
     python = (prefix / "bin/python").resolve()
     _write_activate_scripts(venv, build, python, modules)
     activate = format_activate_if_needed(build, modules, folder / "activate", folder / "python")
-    files.write_text(folder / launching.WRAPPER, launching.wrapper_script([activate]), 0o777)
+    files.write_text(folder / launching.WRAPPER, launching.render_wrapper_script([activate]), 0o777)
     _wrap_python_links(folder, python, activate)
     _wrap_build_scripts(folder, prefix)
     # Activating this venv deactivates the venv that hpctorch itself is installed in.

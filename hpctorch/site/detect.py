@@ -9,7 +9,7 @@ from typing import Any
 
 from hpctorch.errors import UsageError
 from hpctorch.site import lookup
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 
 
 def matches_this_machine(detect: Mapping[str, Any], environ: Mapping[str, str]) -> bool:
@@ -31,16 +31,16 @@ def _file_matches(path: str, pattern: str) -> bool:
     return fnmatchcase(Path(path).read_text(errors="replace").strip(), pattern)
 
 
-def this_site(environ: Mapping[str, str]) -> str:
+def detect_site(environ: Mapping[str, str]) -> str:
     """Find the name of the site that recognises this machine. Raise UsageError unless there is exactly one.
 
     A folder that is searched earlier wins, as it does for a name.
     """
     folders: dict[str, Path] = {}
     invalid = []
-    for name, path in lookup.all_sites(environ).items():
+    for name, path in lookup.find_all_sites(environ).items():
         try:
-            profile = load(name, environ=environ)
+            profile = load_site_profile(name, environ=environ)
         except UsageError:
             invalid.append(name)
             continue

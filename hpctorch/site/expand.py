@@ -8,7 +8,7 @@ from collections.abc import Mapping
 _REFERENCE = re.compile(r"\$(?:\$|\{([A-Za-z_][\w-]*)\}|([A-Za-z_]\w*))", re.ASCII)
 
 
-class Unset(Exception):
+class UnsetVariable(Exception):
     """A template refers to a variable that is not set. The argument is the variable's name."""
 
 
@@ -17,7 +17,7 @@ def escape(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def references(template: str) -> list[str]:
+def list_references(template: str) -> list[str]:
     """List the names of the variables that a template refers to."""
     return [braced or bare for braced, bare in _REFERENCE.findall(template) if braced or bare]
 
@@ -42,7 +42,7 @@ def expand(template: str, variables: Mapping[str, str], *, strict: bool = True) 
         if name is None:
             return "$"
         if strict and name not in variables:
-            raise Unset(name)
+            raise UnsetVariable(name)
         return variables.get(name, found[0])
 
     return _REFERENCE.sub(replace, _expand_tilde(template, variables))

@@ -13,14 +13,14 @@ from hpctorch.errors import UsageError
 from hpctorch.secrets import redact
 from hpctorch.site import document, lookup, schema
 from hpctorch.site.document import Node
-from hpctorch.site.expand import Unset, escape, expand, references, substitute
+from hpctorch.site.expand import UnsetVariable, escape, expand, list_references, substitute
 from hpctorch.site.profile import Profile
 from hpctorch.text import suggest
 
 _COMMAND_LINE = "--set"  # the origin of a value that no file holds
 
 
-def load(
+def load_site_profile(
     site: str,
     settings: Sequence[str] = (),
     environ: Mapping[str, str] = os.environ,
@@ -35,7 +35,7 @@ def load(
     return _make_profile(path.stem, path, root, settings, environ, remembered or {})
 
 
-def load_tree(name: str, tree: Mapping[str, Any], origin: Path, settings: Sequence[str]) -> Profile:
+def load_recorded_profile(name: str, tree: Mapping[str, Any], origin: Path, settings: Sequence[str]) -> Profile:
     """Load a profile that was recorded in the file `origin`."""
     root = document.parse(json.dumps(tree, ensure_ascii=False), str(origin), origin.parent)
     return _make_profile(name, origin, schema.normalize(root, schema.SCHEMA), settings, os.environ, {})
@@ -61,7 +61,7 @@ def _make_profile(
     missing = {name: entry.get("help", "") for name, entry in declared.items() if name not in values}
 
     unfilled = schema.to_plain_data(root, schema.SCHEMA, "", {})
-    _check_expanded_size(str(path), [text for _, text in schema.strings(unfilled)], values)
+    _check_expanded_size(str(path), [text for _, text in schema.walk_strings(unfilled)], values)
     tree, origins = _validate(_fill_in_inputs(root, values))
     tree.pop("inputs", None)
 
@@ -209,12 +209,12 @@ def _resolve_inputs(
         size_so_far = sum(len(value) for value in values.values())
         _check_expanded_size(f"inputs.{name}", [template], values, size_so_far)
         template = substitute(template, values)
-        needs_missing_input = any(reference in declared for reference in references(template))
+        needs_missing_input = any(reference in declared for reference in list_references(template))
         if needs_missing_input and not is_chosen:
             continue
         try:
             values[name] = expand(template, environ)
-        except Unset as variable:
+        except UnsetVariable as variable:
             if is_chosen:
                 raise UsageError(f"inputs.{name}: ${variable} is not set; write $$ for a dollar sign") from None
     return values
@@ -227,7 +227,7 @@ def _check_expanded_size(what: str, templates: Sequence[str], values: Mapping[st
     """
     size = size_so_far
     for template in templates:
-        for name in references(template):
+        for name in list_references(template):
             size += len(values.get(name, ""))
     if size > document.MAX_BYTES:
         raise UsageError(f"{what}: the inputs expand to more than 1 MB, which is the most that a profile may hold")

@@ -11,7 +11,7 @@ SHIPPED = (Path(__file__).parent.parent / "sites").resolve()
 SUFFIXES = (".yaml", ".yml")
 
 
-def xdg_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
+def get_xdg_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
     """Return hpctorch's folder under an XDG variable, or under `default` in the home if that variable is not set."""
     if environ.get(variable):
         return Path(environ[variable], "hpctorch")
@@ -19,18 +19,18 @@ def xdg_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
     return Path(home, default, "hpctorch")
 
 
-def own_folder(environ: Mapping[str, str]) -> Path:
+def get_user_sites_folder(environ: Mapping[str, str]) -> Path:
     """Return the folder of the profiles that the user has written."""
-    return xdg_folder(environ, "XDG_CONFIG_HOME", ".config") / "sites"
+    return get_xdg_folder(environ, "XDG_CONFIG_HOME", ".config") / "sites"
 
 
 def list_search_folders(environ: Mapping[str, str]) -> list[Path]:
     """List the folders that hold profiles, in search order."""
     named = [Path(folder).absolute() for folder in environ.get("HPCTORCH_SITES", "").split(":") if folder]
-    return [*named, own_folder(environ), Path("/etc/hpctorch/sites"), SHIPPED]
+    return [*named, get_user_sites_folder(environ), Path("/etc/hpctorch/sites"), SHIPPED]
 
 
-def all_sites(environ: Mapping[str, str], skip: Collection[Path] = ()) -> dict[str, Path]:
+def find_all_sites(environ: Mapping[str, str], skip: Collection[Path] = ()) -> dict[str, Path]:
     """Map each site's name to its file. Of several files with the same name, the first in search order wins."""
     found: dict[str, Path] = {}
     for folder in list_search_folders(environ):
@@ -52,7 +52,7 @@ def find_profile(site: str, environ: Mapping[str, str], start: Path, skip: Colle
         if not path.is_file():
             raise UsageError(f"no profile file {path}")
         return path
-    sites = {**all_sites(environ), **all_sites(environ, skip)}
+    sites = {**find_all_sites(environ), **find_all_sites(environ, skip)}
     if site not in sites:
         raise UsageError(f"no site '{site}'; {suggest(site, sites)}")
     return sites[site]

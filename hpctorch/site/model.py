@@ -87,7 +87,7 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Checking:
+class CheckSettings:
     skip: Sequence[str] = ()
 
 
@@ -129,7 +129,7 @@ class Site:
     paths: Paths
     slurm: Mapping[str, str] | None
     run_env: Mapping[str, str]
-    check: Checking
+    check: CheckSettings
     module_name: str
     publish: str
     publish_env: PublishEnv

@@ -18,7 +18,7 @@ UPSTREAM_FILE = "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp"
 RELEASE_TAG = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
 
 
-def in_full(version: str) -> str:
+def normalize_release(version: str) -> str:
     """Write a release such as 2.6 or v2.6.0 as 2.6.0. Return an empty text for anything that is not a release."""
     found = RELEASE_TAG.fullmatch(version)
     if not found:
@@ -33,7 +33,7 @@ def find_own_sources(package: Package) -> str | None:
     """Find the key by which a profile asks for other sources than a release of upstream."""
     if package.source not in ("", data.releases().upstream[package.name]):
         return f"{package.name}.source"
-    if package.ref and not in_full(package.ref):
+    if package.ref and not normalize_release(package.ref):
         return f"{package.name}.ref"
     return None
 
@@ -48,7 +48,7 @@ def find_reason_for_upstream(torch: Package) -> str | None:
     for patch in map(Path, torch.patches):
         if patch.is_file() and Path(UPSTREAM_FILE).stem.encode() in patch.read_bytes():
             return f"{patch.name} changes that backend"
-    release = in_full(torch.version) or in_full(torch.ref) or data.releases().default
+    release = normalize_release(torch.version) or normalize_release(torch.ref) or data.releases().default
     if release not in SpecifierSet(data.backend().torch):
         return f"hpctorch's own needs torch{data.backend().torch}"
     return None

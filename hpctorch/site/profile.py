@@ -17,7 +17,7 @@ from hpctorch import secrets
 from hpctorch.errors import UsageError
 from hpctorch.secrets import redact
 from hpctorch.site import model, mpi_backend, schema
-from hpctorch.site.expand import Unset, escape, expand, references
+from hpctorch.site.expand import UnsetVariable, escape, expand, list_references
 from hpctorch.site.model import Package, Site
 from hpctorch.site.rules import InvalidKey, check_site
 
@@ -26,7 +26,7 @@ FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
 NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp")
 
 
-def strict_sections(submits: bool) -> list[str]:
+def list_strict_sections(submits: bool) -> list[str]:
     """List the sections in which an unset variable of the caller's is an error."""
     return [section for section in FROM_CALLER if submits or section != "slurm"]
 
@@ -51,22 +51,22 @@ class Profile:
     def variables(self, without: Collection[str] = ()) -> set[str]:
         """Collect the names of the variables that the profile refers to, outside the sections or keys in `without`."""
         names: set[str] = set()
-        for key, text in schema.strings(self.tree):
+        for key, text in schema.walk_strings(self.tree):
             if key not in without and _get_section(key) not in without:
-                names.update(references(text))
+                names.update(list_references(text))
         return names
 
-    def secret_values(self, environ: Mapping[str, str], section: str = "") -> list[str]:
+    def collect_secret_values(self, environ: Mapping[str, str], section: str = "") -> list[str]:
         """List the values of the secret inputs, and of the secret variables that the profile or one section uses."""
         other_sections = []
         if section:
             other_sections = [name for name in self.tree if name != section]
         used = {name: environ.get(name, "") for name in sorted(self.variables(without=other_sections))}
-        return secrets.values_in({**used, **self.inputs})
+        return secrets.list_secret_values({**used, **self.inputs})
 
-    def without_secrets(self) -> dict[str, Any]:
+    def hide_secrets(self) -> dict[str, Any]:
         """Return the tree with its secrets hidden. The tree names the shell's variables, but lacks their values."""
-        secret_inputs = [escape(value) for value in secrets.values_in(self.inputs)]
+        secret_inputs = [escape(value) for value in secrets.list_secret_values(self.inputs)]
         tree: dict[str, Any] = secrets.hide(self.tree, secret_inputs)
         if "setup" in tree:
             return {**tree, "setup": secrets.hide_shell(self.tree["setup"], secret_inputs)}
@@ -76,7 +76,7 @@ class Profile:
     def has_scratch(self) -> bool:
         return bool(self.tree.get("paths", {}).get("scratch"))
 
-    def in_scratch(self) -> Profile:
+    def make_scratch_profile(self) -> Profile:
         """Return the profile for the private build in paths.scratch. Without that key, return this profile."""
         if not self.has_scratch:
             return self
@@ -164,7 +164,7 @@ class Profile:
             module_name=tree.get("module_name", "pytorch"),
             publish=tree.get("publish", ""),
             publish_env=model.PublishEnv(**tree.get("publish_env", {})),
-            check=model.Checking(**tree.get("check", {})),
+            check=model.CheckSettings(**tree.get("check", {})),
         )
 
 
@@ -204,7 +204,7 @@ def _expand_variables(
         when = " once the modules and setup have run"
     try:
         return expand(template, variables, strict=is_strict)
-    except Unset as variable:
+    except UnsetVariable as variable:
         raise InvalidKey(key, f"${variable} is not set{when}; write $$ for a dollar sign") from None
 
 

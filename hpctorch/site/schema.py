@@ -13,7 +13,7 @@ import jsonschema
 
 from hpctorch.site.document import Node, describe_lookalike
 from hpctorch.site.expand import escape
-from hpctorch.text import nearest, suggest
+from hpctorch.text import find_nearest, suggest
 
 FILE = Path(__file__).with_name("schema.json")
 SCHEMA: dict[str, Any] = json.loads(FILE.read_bytes())
@@ -126,16 +126,16 @@ def to_plain_data(node: Node, schema: dict[str, Any], key: str, origins: dict[st
     return _convert_scalar(node.value, schema)
 
 
-def strings(tree: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def walk_strings(tree: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Yield the dotted key and the value of each text in a tree of plain data."""
     if isinstance(tree, str):
         yield key, tree
     elif isinstance(tree, dict):
         for name, item in tree.items():
-            yield from strings(item, join_key(key, name))
+            yield from walk_strings(item, join_key(key, name))
     elif isinstance(tree, list):
         for index, item in enumerate(tree):
-            yield from strings(item, join_key(key, index))
+            yield from walk_strings(item, join_key(key, index))
 
 
 def find_problems(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -148,7 +148,7 @@ def find_problems(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _find_bad_characters(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, text in strings(tree):
+    for key, text in walk_strings(tree):
         if "\0" in text:
             yield key, "contains a NUL character"
         found = _LOOKALIKE.search(key)
@@ -165,7 +165,7 @@ def _find_misspelt_sbatch_options(options: dict[str, Any]) -> Iterator[tuple[str
     for option in options:
         if option in known:
             continue
-        match = nearest(option, known, cutoff=0.84)
+        match = find_nearest(option, known, cutoff=0.84)
         if match:
             yield f"slurm.{option}", f"sbatch has no such option; did you mean '{match}'?"
         elif len(option) == 1:
@@ -210,7 +210,7 @@ def _describe_bad_value(error: Any) -> str:
 def _advise_on_unknown_key(name: str, schema: dict[str, Any]) -> str:
     if name in schema.get("removed", {}):
         return str(schema["removed"][name])
-    if nearest(name, schema["properties"], cutoff=0.75) is None:
+    if find_nearest(name, schema["properties"], cutoff=0.75) is None:
         # A right name at the wrong depth is an indentation slip.
         for section, section_schema in SCHEMA["properties"].items():
             if name in section_schema.get("properties", {}):

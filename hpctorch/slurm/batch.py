@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.site.expand import references
+from hpctorch.site.expand import list_references
 from hpctorch.site.model import Site
 
 LONGEST_WARNING_SECONDS = 300
@@ -24,7 +24,7 @@ if [[ ! -x $hpctorch ]] && ! hpctorch=$(command -v "${HPCTORCH:-hpctorch}"); the
 fi"""
 
 
-def seconds_of(limit: str) -> int | None:
+def parse_time_limit(limit: str) -> int | None:
     """Parse a time limit into seconds. Return None for no limit.
 
     sbatch's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
@@ -42,13 +42,13 @@ def seconds_of(limit: str) -> int | None:
     return seconds or None
 
 
-def options(site: Site, log: Path | None = None) -> dict[str, str]:
+def make_build_options(site: Site, log: Path | None = None) -> dict[str, str]:
     """Make the sbatch options of a build job: the defaults that requeueing needs, overridden by the profile's."""
     from_profile = dict(site.slurm or {})
     if site.torch.prebuilt and not site.extras:  # a short job starts sooner
         _cap_time_limit(from_profile, data.prebuilt().minutes)
     # A warning longer than the limit would come at once.
-    limit_seconds = seconds_of(from_profile.get("time", "")) or 480
+    limit_seconds = parse_time_limit(from_profile.get("time", "")) or 480
     warning_seconds = min(LONGEST_WARNING_SECONDS, limit_seconds // 4)
     defaults = {
         "job-name": f"hpctorch-{site.name}",
@@ -73,7 +73,7 @@ def options(site: Site, log: Path | None = None) -> dict[str, str]:
 
 def _cap_time_limit(chosen: dict[str, str], minutes: int) -> None:
     """Set the time limit in `chosen` to `minutes`, unless the limit there is already shorter."""
-    limit_seconds = seconds_of(chosen.get("time", ""))
+    limit_seconds = parse_time_limit(chosen.get("time", ""))
     if limit_seconds is None or limit_seconds >= minutes * 60:
         chosen["time"] = str(minutes)
 
@@ -82,7 +82,7 @@ def _drop_false_options(chosen: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in chosen.items() if value.lower() != "false"}
 
 
-def for_training(site: Site, typed: Collection[str], *, one_task: bool) -> tuple[dict[str, str], int]:
+def make_training_options(site: Site, typed: Collection[str], *, one_task: bool) -> tuple[dict[str, str], int]:
     """Turn the profile's request into the sbatch options of a training job, with a task for each GPU.
 
     Return the options, and the number of GPUs that a task sees. `typed` names the options that the user gave on the
@@ -141,7 +141,7 @@ def _share_cpus_among_tasks(chosen: dict[str, str]) -> None:
         chosen["cpus-per-task"] = str(max(1, int(cpus) // max(1, int(tasks))))
 
 
-def after_refusal(chosen: Mapping[str, str], refusal: str) -> dict[str, str]:
+def drop_refused_requeue(chosen: Mapping[str, str], refusal: str) -> dict[str, str]:
     """Return the options without --requeue if sbatch's refusal names that option.
 
     Some centres' submit filters refuse --requeue. The job then continues by submitting itself again.
@@ -152,7 +152,7 @@ def after_refusal(chosen: Mapping[str, str], refusal: str) -> dict[str, str]:
     return remaining
 
 
-def options_in(script: str) -> dict[str, str]:
+def parse_script_options(script: str) -> dict[str, str]:
     """Parse the #SBATCH lines of a batch script that this module has rendered back into options."""
     parsed = {}
     for line in script.splitlines():
@@ -163,13 +163,13 @@ def options_in(script: str) -> dict[str, str]:
     return parsed
 
 
-def continuing(chosen: Mapping[str, str], job: str) -> dict[str, str]:
+def make_successor_options(chosen: Mapping[str, str], job: str) -> dict[str, str]:
     """Make the options of a job that takes over when `job` ends. The conditions for the first start are dropped."""
     kept = {name: value for name, value in chosen.items() if name not in ("begin", "hold")}
     return {**kept, "dependency": f"afterany:{job}"}
 
 
-def arguments(chosen: Mapping[str, str]) -> list[str]:
+def format_sbatch_arguments(chosen: Mapping[str, str]) -> list[str]:
     """Format options as arguments for sbatch. An option whose value is "true" becomes a bare flag."""
     words = []
     for name, value in chosen.items():
@@ -188,35 +188,35 @@ def _format_directive(argument: str) -> str:
     return f"#SBATCH {name}{equals}{value}"
 
 
-def plain_script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
+def render_batch_script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
     """Render a batch script. An option that refers to a `missing` input is left to sbatch's command line."""
     complete = {}
     reminders = []
     for name, value in chosen.items():
-        if set(references(value)) & set(missing):
+        if set(list_references(value)) & set(missing):
             reminders.append(f"# Give sbatch --{name} yourself.")
         else:
             complete[name] = value
-    directives = [_format_directive(argument) for argument in arguments(complete)]
+    directives = [_format_directive(argument) for argument in format_sbatch_arguments(complete)]
     return "\n".join(["#!/bin/bash", *directives, *reminders, "", *body, ""])
 
 
-def script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
+def render_build_script(chosen: Mapping[str, str], body: Sequence[str], *, missing: Collection[str] = ()) -> str:
     """Render the batch script of a build job."""
     opening = [
         "# The time-limit warning must not end the job before hpctorch is listening for it.",
         "trap '' USR1",
         "export HPCTORCH_BATCH=1",
     ]
-    return plain_script(chosen, [*opening, *body], missing=missing)
+    return render_batch_script(chosen, [*opening, *body], missing=missing)
 
 
-def pinned_body(hpctorch: Sequence[str], build_arguments: Sequence[str]) -> list[str]:
+def make_pinned_body(hpctorch: Sequence[str], build_arguments: Sequence[str]) -> list[str]:
     """Make the body of a batch script that builds with exactly the given hpctorch command."""
     command_line = shlex.join([*hpctorch, "build", *build_arguments])
     return [f'exec {command_line} "$@"']
 
 
-def portable_body(build_arguments: Sequence[str]) -> list[str]:
+def make_portable_body(build_arguments: Sequence[str]) -> list[str]:
     """Make the body of a batch script that finds hpctorch when it runs. It holds no path, so it can be checked in."""
     return ["", _FIND_HPCTORCH, f'exec "$hpctorch" build {shlex.join(build_arguments)} "$@"']

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpctorch.errors import BuildError
 from hpctorch.system.executor import TIMED_OUT, CommandResult, Executor
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 FORGOTTEN = "FORGOTTEN"
 UNREACHABLE = "UNREACHABLE"
@@ -83,7 +83,7 @@ class JobEnvironment:
         names = _run_slurm("scontrol", "show", "hostnames", node_list or self.node).out.split()
         return [name for name in names if name != self.node]
 
-    def without_lost_nodes(self, env: Mapping[str, str]) -> dict[str, str]:
+    def exclude_lost_nodes(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return a copy of `env` that keeps a launcher to this node if any node of the job has failed.
 
         A launcher goes by Slurm's variables, and those still name the failed node.
@@ -103,7 +103,7 @@ class JobEnvironment:
         }
 
 
-class Refused(BuildError):
+class JobRefused(BuildError):
     """sbatch has rejected a job."""
 
 
@@ -140,13 +140,15 @@ def submit(script: Path, arguments: Sequence[str], cwd: str) -> str:
         if match:
             return match[1]
     elif result.code != TIMED_OUT and "timed out" not in result.text:
-        raise Refused(f"sbatch refused the job; change the profile's slurm section:\n{last_lines(result.text)}")
+        raise JobRefused(
+            f"sbatch refused the job; change the profile's slurm section:\n{indent_last_lines(result.text)}"
+        )
     # The controller may have queued the job without its answer coming through.
     queued_job = _find_queued_job(script)
     if queued_job is not None:
         return queued_job
     advice = "see whether `squeue --me` lists the job, and if it does not, run the same command again"
-    raise BuildError(f"sbatch gave no job id; {advice}:\n{last_lines(result.text)}")
+    raise BuildError(f"sbatch gave no job id; {advice}:\n{indent_last_lines(result.text)}")
 
 
 def _find_queued_job(script: Path) -> str | None:
@@ -164,14 +166,14 @@ def try_request(arguments: Sequence[str]) -> CommandResult:
     return _run_slurm("sbatch", "--test-only", *arguments, "--wrap=true", cwd=os.getcwd())
 
 
-def time_limits(partitions: str) -> dict[str, str]:
+def query_time_limits(partitions: str) -> dict[str, str]:
     """Return the time limit of each partition in a comma-separated list. Unknown partitions are left out."""
     listing = _run_slurm("scontrol", "--oneliner", "show", "partition").out
     limits = dict(re.findall(r"^PartitionName=(\S+) .*?\bMaxTime=(\S+)", listing, re.MULTILINE))
     return {name: limits[name] for name in partitions.split(",") if name in limits}
 
 
-def partitions() -> list[Partition]:
+def query_partitions() -> list[Partition]:
     """List the partitions that are up. Where a partition's nodes differ, sinfo gives the least of each number."""
     by_name: dict[str, Partition] = {}
     listing = _run_slurm("sinfo", "--noheader", "--format=%P|%a|%l|%c|%m|%G|%f").out
@@ -198,7 +200,7 @@ def count_nodes(partitions: str) -> tuple[int, int]:
     return len(all_nodes - out_of_service), len(out_of_service)
 
 
-def cpus_of(partitions: str) -> set[str]:
+def query_architectures(partitions: str) -> set[str]:
     """Return the CPU architectures, as `uname -m` names them, in a comma-separated list of partitions.
 
     A node that has never been up reports no architecture.
@@ -218,7 +220,7 @@ def needs_account() -> bool:
     return bool(re.search(r"^AccountingStorageEnforce\s*=.*associations", config, re.MULTILINE))
 
 
-def state(job: str) -> JobState:
+def query_job_state(job: str) -> JobState:
     """Ask squeue for a job's state, which is FORGOTTEN for an unknown job, and UNREACHABLE if squeue fails."""
     number, cluster_options = _split_job_id(job)
     result = _run_slurm("squeue", *cluster_options, "--noheader", "--states=all", "--format=%T|%r", f"--jobs={number}")
@@ -233,7 +235,7 @@ def state(job: str) -> JobState:
     return JobState(FORGOTTEN)
 
 
-def step_on(node: str) -> list[str]:
+def make_node_prefix(node: str) -> list[str]:
     """Make the srun prefix that runs a command once on `node`, with all that the job has there."""
     one_task = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={node}", "--mpi=none"]
     return ["srun", *one_task, "--overlap", "--cpu-bind=none", "--export=ALL", "--immediate=60"]
@@ -247,4 +249,4 @@ def cancel(job: str) -> None:
     number, cluster_options = _split_job_id(job)
     result = _run_slurm("scancel", *cluster_options, number)
     if not result.ok:
-        raise BuildError(f"scancel failed:\n{last_lines(result.text)}")
+        raise BuildError(f"scancel failed:\n{indent_last_lines(result.text)}")

@@ -12,7 +12,7 @@ WRAPPER = "hpctorch-run"
 TRIAL_SECONDS = 30
 
 
-def wrapper_script(before: Sequence[str] = (), through: str = "") -> str:
+def render_wrapper_script(before: Sequence[str] = (), through: str = "") -> str:
     """Render the hpctorch-run script, which sets torch's variables for a rank and then runs the user's command.
 
     The lines `before` activate the script's build or venv. `through` is a command that in turn runs the user's.
@@ -24,10 +24,10 @@ def wrapper_script(before: Sequence[str] = (), through: str = "") -> str:
     return "\n".join(["#!/bin/sh", *before, body, exec_line, ""])
 
 
-def srun_plugin(executor: Executor, program: Path) -> str:
+def find_srun_plugin(executor: Executor, program: Path) -> str:
     """Find the MPI plugin with which srun puts two ranks of `program` into one world. Return "" if no plugin does."""
     for plugin in _list_candidate_plugins(executor):
-        command = [*ranks.with_launch_settings(), *ranks.TWO_UNDER_SRUN, f"--mpi={plugin}", str(program)]
+        command = [*ranks.make_launch_prefix(), *ranks.TWO_UNDER_SRUN, f"--mpi={plugin}", str(program)]
         result = executor.capture(*command, cwd=program.parent, timeout=TRIAL_SECONDS)
         if result.ok and result.out.split().count("world=2") == 2:
             return plugin

@@ -9,12 +9,12 @@ from hpctorch import data
 TWO_UNDER_SRUN = ("srun", "--nodes=1", "--ntasks=2", "--ntasks-per-node=2", "--overlap", "--overcommit")
 
 
-def two_ranks(launcher: str) -> list[str]:
+def make_two_rank_prefix(launcher: str) -> list[str]:
     """Make the command prefix with which a launcher starts two ranks."""
     return [*shlex.split(launcher), "-n", "2"]
 
 
-def plugin_in(launcher: str) -> str:
+def parse_srun_plugin(launcher: str) -> str:
     """Return the MPI plugin that a launcher names, or "" unless the launcher is srun with --mpi."""
     match = re.match(r"(?:\S*/)?srun .*--mpi[= ](\w+)", launcher)
     if not match:
@@ -22,7 +22,7 @@ def plugin_in(launcher: str) -> str:
     return match[1]
 
 
-def with_launch_settings() -> list[str]:
+def make_launch_prefix() -> list[str]:
     """Make the command prefix that sets the variables which a launcher needs, and then runs the rest of the command.
 
     The prefix goes after activation, since a container may take no variables in.

@@ -14,13 +14,13 @@ from packaging.version import InvalidVersion, Version
 from hpctorch import data
 from hpctorch.errors import BuildError
 from hpctorch.plan.facts import SCIKIT_BUILD, SETUPTOOLS, Checkout
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 
 def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
     """Read what the plan needs to know about a source tree that has a version.txt, as torch and torchvision do."""
     try:
-        version = str(Version(text_of(tree / "version.txt")))
+        version = str(Version(read_text_or_empty(tree / "version.txt")))
     except InvalidVersion:
         raise BuildError(f"{name}.source does not contain {name}: it has no version.txt with a version") from None
     pyproject, install_requires = _read_build_files(name, tree)
@@ -34,16 +34,16 @@ def read(name: str, tree: Path, identity: str, commit: str) -> Checkout:
         commit=commit,
         version=version,
         front_end=SCIKIT_BUILD if _uses_scikit_build(build_system) else SETUPTOOLS,
-        has_cmake_only_flag="--cmake-only" in text_of(tree / "setup.py"),
+        has_cmake_only_flag="--cmake-only" in read_text_or_empty(tree / "setup.py"),
         requirements=_keep_valid_requirements([*to_build, *to_run]),
-        triton=text_of(tree / data.packages().triton_pin).strip(),
+        triton=read_text_or_empty(tree / data.packages().triton_pin).strip(),
     )
 
 
-def requirements_of(name: str, tree: Path) -> tuple[list[str], list[str]]:
+def read_source_requirements(name: str, tree: Path) -> tuple[list[str], list[str]]:
     """Return what the source tree of any package requires in order to be built, and in order to run."""
     pyproject, install_requires = _read_build_files(name, tree)
-    metadata_headers = text_of(tree / "PKG-INFO").partition("\n\n")[0]
+    metadata_headers = read_text_or_empty(tree / "PKG-INFO").partition("\n\n")[0]
     published = re.findall(r"^Requires-Dist: (.*)", metadata_headers, re.MULTILINE)
     to_run = published or pyproject.get("project", {}).get("dependencies") or install_requires
     to_build = pyproject.get("build-system", {}).get("requires", [])
@@ -55,8 +55,8 @@ def _read_build_files(name: str, tree: Path) -> tuple[dict[str, Any], list[str]]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python warns of invalid escapes in old sources
-            pyproject = tomli.loads(text_of(tree / "pyproject.toml"))
-            setup = ast.parse(text_of(tree / "setup.py"))
+            pyproject = tomli.loads(read_text_or_empty(tree / "pyproject.toml"))
+            setup = ast.parse(read_text_or_empty(tree / "setup.py"))
             return pyproject, _find_install_requires(setup)
     except (tomli.TOMLDecodeError, SyntaxError) as error:
         raise BuildError(f"{name}'s setup.py or pyproject.toml cannot be read: {error}") from None

@@ -23,7 +23,7 @@ def _list_plain_folder(folder: Path, ours: Iterable[Path]) -> list[str]:
     return list(files.walk(folder, skip=skipped))
 
 
-def folder_state(git: Git, folder: Path, ours: Iterable[Path]) -> object:
+def read_folder_state(git: Git, folder: Path, ours: Iterable[Path]) -> object:
     """Return a value that changes whenever a folder's content does.
 
     The value is the commit and the changes of a git checkout, or the sizes and times of any other folder's files.
@@ -40,7 +40,7 @@ def folder_state(git: Git, folder: Path, ours: Iterable[Path]) -> object:
     return state
 
 
-def names_in(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
+def list_source_files(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
     """List the files, links and folders that belong to the sources, relative to `folder`."""
     if git.head(folder):
         return git.list_working_files(folder)
@@ -50,8 +50,8 @@ def names_in(git: Git, folder: Path, ours: Iterable[Path]) -> Iterable[str]:
 def read_write_times(git: Git, path: Path, ours: Iterable[Path]) -> object:
     """Return a value that changes when a tarball or a folder's file is written, even if it is then changed back."""
     paths: Sequence[str | Path]
-    if path.is_dir():  # noqa: SIM108
-        paths = [os.path.join(path, name) for name in names_in(git, path, ours)]
+    if path.is_dir():
+        paths = [os.path.join(path, name) for name in list_source_files(git, path, ours)]
     else:
         paths = [path.resolve()]
     times = []
@@ -107,7 +107,7 @@ def _is_real_folder(path: Path) -> bool:
 def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> None:
     """Copy a source folder to the new folder `tree`. The copy of a git checkout knows its commit."""
     tree.mkdir(parents=True)
-    for name in names_in(git, folder, ours):
+    for name in list_source_files(git, folder, ours):
         copy_entry(folder, tree, name)
     commit = git.head(folder)
     if commit:
@@ -116,7 +116,7 @@ def copy_folder(git: Git, folder: Path, tree: Path, ours: Iterable[Path]) -> Non
 
 def unpack(executor: Executor, tarball: Path, tree: Path) -> None:
     """Unpack a tarball as `tree`, without the top folder that most tarballs have."""
-    unpacked = files.empty_folder(tree.with_suffix(".part"))
+    unpacked = files.make_empty_folder(tree.with_suffix(".part"))
     options = ["--extract", "--no-same-owner", "--no-same-permissions", "--touch"]
     executor.run(["tar", *options, "--file", tarball], unpacked)
     entries = list(unpacked.iterdir())

@@ -12,7 +12,7 @@ from hpctorch.secrets import redact
 from hpctorch.system import files
 from hpctorch.system.downloads import CONNECT_SECONDS
 from hpctorch.system.executor import Executor
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 
 def _is_local(url: str) -> bool:
@@ -84,7 +84,7 @@ class Git:
         trust = _make_trust_options(url)
         answer = remote.capture("git", "ls-remote", *trust, "--", url, *names, timeout=CONNECT_SECONDS)
         if not answer.ok:
-            raise BuildError(redact(f"cannot read {url}:\n{last_lines(answer.text)}"))
+            raise BuildError(redact(f"cannot read {url}:\n{indent_last_lines(answer.text)}"))
         commits = {}
         for line in answer.out.splitlines():
             commit, name = line.split()
@@ -127,7 +127,7 @@ class Git:
                 if (path / ".git").exists():
                     yield from self.changes(path)
             elif path.exists():
-                yield name, f"{files.digest(path)} {os.access(path, os.X_OK)}"
+                yield name, f"{files.compute_sha256(path)} {os.access(path, os.X_OK)}"
             else:
                 yield name, "deleted"
 
@@ -170,10 +170,10 @@ class Git:
         options = ["--no-index", "--no-prefix", "--binary", "--no-renames", "--no-ext-diff", "--no-color"]
         answer = plain.capture("git", "diff", *options, "a", "b", cwd=parent, timeout=None)
         if answer.code > 1:
-            raise BuildError(f"git diff failed:\n{last_lines(answer.err)}")
+            raise BuildError(f"git diff failed:\n{indent_last_lines(answer.err)}")
         files.write_text(patch, answer.out)
 
-    def files_in(self, patch: Path) -> list[str]:
+    def list_patched_files(self, patch: Path) -> list[str]:
         """List the files that a patch changes."""
         outside_repository = self.executor.with_env({"GIT_DIR": os.devnull})
         answer = outside_repository.capture("git", "apply", "--numstat", "-z", "--", patch)
@@ -186,4 +186,4 @@ class Git:
         answer = outside_repository.capture("git", "apply", "--", patch, cwd=tree)
         if answer.ok:
             return ""
-        return last_lines(answer.text)
+        return indent_last_lines(answer.text)

@@ -56,7 +56,7 @@ class Origin:
         """Return the commit or digest that identifies the sources, and download them first if that is needed."""
         raise NotImplementedError
 
-    def lay_out(self, revision: str, tree: Path) -> None:
+    def copy_sources(self, revision: str, tree: Path) -> None:
         """Put a copy of the sources into the new folder `tree`."""
         raise NotImplementedError
 
@@ -70,7 +70,7 @@ class Repository(Origin):
             self.pins[key] = self.git.resolve(self.source.location, self.source.ref)
         return self.pins[key]
 
-    def lay_out(self, revision: str, tree: Path) -> None:
+    def copy_sources(self, revision: str, tree: Path) -> None:
         self.git.check_out(self.source.location, revision, tree)
 
 
@@ -80,12 +80,12 @@ class Folder(Origin):
     follows_updates = False
 
     def state(self) -> object:
-        return folders.folder_state(self.git, Path(self.source.location), self.skipped)
+        return folders.read_folder_state(self.git, Path(self.source.location), self.skipped)
 
     def revision(self, state: object, *, update: bool) -> str:
         return fingerprint(state)
 
-    def lay_out(self, revision: str, tree: Path) -> None:
+    def copy_sources(self, revision: str, tree: Path) -> None:
         folders.copy_folder(self.git, Path(self.source.location), tree, self.skipped)
 
 
@@ -111,9 +111,9 @@ class Tarball(Origin):
     def revision(self, state: object, *, update: bool) -> str:
         if not self.path and (update or not self._file.exists()):
             downloads.download(self.source.location, self._file, self.executor.env)
-        return files.digest(self._file)
+        return files.compute_sha256(self._file)
 
-    def lay_out(self, revision: str, tree: Path) -> None:
+    def copy_sources(self, revision: str, tree: Path) -> None:
         folders.unpack(self.executor, self._file, tree)
 
 
@@ -134,10 +134,10 @@ class Index(Origin):
         for name in files.walk(folder, skip={".git"}):
             path = folder / name
             if ".egg-info" not in name and path.is_file():
-                digests.append((path.name, files.digest(path)))
+                digests.append((path.name, files.compute_sha256(path)))
         return fingerprint(digests)
 
-    def lay_out(self, revision: str, tree: Path) -> None:
+    def copy_sources(self, revision: str, tree: Path) -> None:
         folders.copy_folder(self.git, self._folder, tree, ())
 
 
@@ -155,12 +155,12 @@ class Backend(Origin):
         return sorted(names)
 
     def state(self) -> object:
-        return {str(name): files.digest(self.FOLDER / name) for name in self._list_files()}
+        return {str(name): files.compute_sha256(self.FOLDER / name) for name in self._list_files()}
 
     def revision(self, state: object, *, update: bool) -> str:
         return fingerprint(state)
 
-    def lay_out(self, revision: str, tree: Path) -> None:
+    def copy_sources(self, revision: str, tree: Path) -> None:
         for name in self._list_files():
             files.write_text(tree / name, (self.FOLDER / name).read_text("utf-8"))
 

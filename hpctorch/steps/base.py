@@ -161,4 +161,4 @@ class BuildStep(Step):
 
     def make_compiling_executor(self, package: PackagePlan) -> Executor:
         """Make an executor with the variables of a package's compile."""
-        return self.context.executor.with_env(self.context.host.compile_variables(self.plan, package))
+        return self.context.executor.with_env(self.context.host.make_compile_variables(self.plan, package))

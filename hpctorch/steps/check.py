@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpctorch.diagnose.checks import run_checks
-from hpctorch.diagnose.checks.subject import Subject
+from hpctorch.diagnose.checks.subject import CheckContext
 from hpctorch.envs import runtimes
 from hpctorch.errors import Diagnosed
-from hpctorch.finding import NOTE, OK, WARNING, Finding, faults
+from hpctorch.finding import NOTE, OK, WARNING, Finding, select_faults
 from hpctorch.plan.planner import Plan
-from hpctorch.plan.variables import cpu_defaults
+from hpctorch.plan.variables import get_cpu_defaults
 from hpctorch.publish.access import Audience
 from hpctorch.publish.audience import check_audience_access
 from hpctorch.steps.base import BuildStep, Context
 from hpctorch.system import files
-from hpctorch.workspace.from_manifest import confirm_the_same
+from hpctorch.workspace.from_manifest import confirm_unchanged
 from hpctorch.workspace.wheel_folder import has_wheel
 
 
@@ -56,7 +56,7 @@ class Check(BuildStep):
         if self.site.publish:
             check_audience_access(context.describe_build(self.plan), Audience.named(self.site.publish))
         installed = context.workspace.state.environment.packages
-        confirm_the_same(context.request.same_as, context.host, self.plan, installed)
+        confirm_unchanged(context.request.same_as, context.host, self.plan, installed)
         for name, package in self.plan.packages.items():
             if not has_wheel(package):
                 context.trees[name].confirm()
@@ -71,20 +71,20 @@ class Check(BuildStep):
 
     def _run_checks(self) -> list[Finding]:
         host = self.context.host
-        tmp = host.tmp_parent()
+        tmp = host.resolve_tmp_parent()
         if tmp and not tmp.is_dir():
             tmp = None
         source_files = len(self.context.trees[self.plan.first.name].inventory.listing.files)
         # In the workspace, so that a full TMPDIR is one finding and not twenty, and every node sees the programs.
         with tempfile.TemporaryDirectory(prefix="check-", dir=self.layout.tmp) as scratch:
             executor = self.make_compiling_executor(self.plan.first).with_env({"TMPDIR": scratch})
-            return run_checks(Subject(host, self.plan, executor, Path(scratch), tmp, source_files))
+            return run_checks(CheckContext(host, self.plan, executor, Path(scratch), tmp, source_files))
 
     def _choose_linker(self) -> None:
         """Put the fast linker where the CMake hook looks for it, if it has just worked here."""
         files.remove(self.layout.linker)
         if any(finding.name == "linker" and finding.level == OK for finding in self.findings):
-            linker = self.layout.tools_environment / "bin" / cpu_defaults(self.site).linker
+            linker = self.layout.tools_environment / "bin" / get_cpu_defaults(self.site).linker
             files.replace_symlink(self.layout.linker, linker)
 
     def _report(self) -> None:
@@ -93,7 +93,7 @@ class Check(BuildStep):
         for finding in self.findings:
             if finding.level in (NOTE, WARNING) and not self.context.request.only_checks:
                 self.say(str(finding))
-        found = faults(self.findings)
+        found = select_faults(self.findings)
         if found:
             skip = f"If a check is wrong about this site, skip it: --set check.skip+={found[0].name}"
             lines = [f"{len(found)} problem(s) would stop this build", *map(str, found), skip]

@@ -8,13 +8,13 @@ from hpctorch import data
 from hpctorch.cluster import toolchain
 from hpctorch.diagnose import configured
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.plan.variables import JOB_COUNTS, memory_per_job
+from hpctorch.plan.variables import JOB_COUNTS, estimate_memory_per_job
 from hpctorch.prefill import shim
 from hpctorch.prefill.commands import Workload
 from hpctorch.steps.base import BuildStep
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
-from hpctorch.text import size
+from hpctorch.text import format_size
 from hpctorch.workspace.wheel_folder import COMPLETE, STORABLE, has_wheel, mark_complete
 
 # The steps that are done, their total, and Ninja's own estimate of the share of the time, if it has one.
@@ -43,12 +43,12 @@ class Compile(BuildStep):
             files.write_text(planned.wheel_folder / STORABLE, "")
         lacks: Sequence[str] = ()
         if planned.configure:
-            lacks = configured.lacking(planned.tree / "build", self.site, planned.version)
+            lacks = configured.list_missing_features(planned.tree / "build", self.site, planned.version)
         mark_complete(planned, lacks)
 
     def _describe_resources(self, nodes: list[str]) -> str:
         allowance = self.context.host.allowance
-        here = f"{allowance.cpus} CPU(s) and {size(allowance.memory)}"
+        here = f"{allowance.cpus} CPU(s) and {format_size(allowance.memory)}"
         if nodes:
             return f"{here}, and on {', '.join(nodes)}"
         if self.site.nodes > 1:
@@ -81,11 +81,11 @@ class Compile(BuildStep):
         self._saw_a_kill = False
         self._workload = Workload(self.planned.tree / "build")
         # One node with memory for every job needs nothing but Ninja.
-        needs_prefill = bool(nodes) or jobs * memory_per_job(self.site) > memory
+        needs_prefill = bool(nodes) or jobs * estimate_memory_per_job(self.site) > memory
         try:
             armed = executor
             if needs_prefill and "CCACHE_DISABLE" not in executor.env:
-                armed = shim.arm(self.layout, executor, jobs, memory, nodes)
+                armed = shim.install_ninja_shim(self.layout, executor, jobs, memory, nodes)
             armed.run(command, self.planned.tree, self._follow_output)
         except CommandFailed:
             if not self._saw_a_kill or int(executor.env["MAX_JOBS"]) < 2:
@@ -104,7 +104,7 @@ class Compile(BuildStep):
                 run.has_compiled = True
                 share = float(percent) / 100
             else:
-                share = self._workload.share_after(line.rpartition(" ")[2])
+                share = self._workload.record_finished_file(line.rpartition(" ")[2])
             run.show(self.name, int(done), int(total), share)
         elif shim.NOTICE in line:
             self.say(line.partition(shim.NOTICE)[2])

@@ -22,7 +22,7 @@ from hpctorch.plan.planner import Plan
 from hpctorch.site import mpi_backend
 from hpctorch.steps.base import Context, DownloadStep
 from hpctorch.system import files
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 from hpctorch.workspace import integrity
 from hpctorch.workspace.state import EnvironmentResult
 
@@ -147,13 +147,13 @@ class MakeEnvironment(DownloadStep):
     def _use_openmp_blas(self, prefix: Path) -> bool:
         """Replace OpenBLAS's pthreads variant, and tell whether it was there."""
         known = data.packages().openblas
-        installed = prefixes.records(prefix)
+        installed = prefixes.read_conda_records(prefix)
         wrong = [name for name in known.packages if name in installed and known.wrong_build in installed[name].build]
         if not wrong:
             return False
         self.say("replacing OpenBLAS's pthreads variant with the OpenMP one, which shares torch's threads")
         specs = [f"{name}={installed[name].version}={known.right_build}" for name in wrong]
-        self.context.make_conda().swap(prefix, [*specs, known.runtime])
+        self.context.make_conda().install_replacing(prefix, [*specs, known.runtime])
         return True
 
     def _use_gnu_openmp(self, prefix: Path) -> None:
@@ -176,7 +176,7 @@ class MakeEnvironment(DownloadStep):
         settings = self.site.conda
         program = "import sys; print(*sys.version_info[:2], sep='.', end='')"
         python = self.context.executor.output(prefix / "bin/python", "-c", program)
-        if settings.python and versions.series(settings.python) != python:
+        if settings.python and versions.get_series(settings.python) != python:
             raise UsageError(f"conda.python is {settings.python}, but {settings.env} has {python}; set it to null")
         return python
 
@@ -207,10 +207,10 @@ class MakeEnvironment(DownloadStep):
                 raise
             made = ", ".join(f"{name} {version}".strip() for name, version in self.draft.versions.items())
             problem = f"conda.pip needs a torch or torchvision that this build does not make; it makes {made}."
-            raise Diagnosed(f"{problem}\n{last_lines(failure.output)}") from None
+            raise Diagnosed(f"{problem}\n{indent_last_lines(failure.output)}") from None
 
     def _install_triton(self, prefix: Path, requirement: str) -> None:
-        installed = {prefixes.name_of(info) for info in prefixes.distributions(prefix)}
+        installed = {prefixes.parse_name(info) for info in prefixes.list_distributions(prefix)}
         other_tritons = set(data.packages().tritons) - {"triton"}
         if installed & other_tritons:
             # This one would overwrite the files of the one in conda.env.
@@ -249,15 +249,15 @@ class MakeEnvironment(DownloadStep):
 
     def _describe(self, prefix: Path, python: str, official: Official | None) -> EnvironmentResult:
         built = self._list_built_packages()
-        packages = prefixes.contents(prefix, without=built)
+        packages = prefixes.list_versions(prefix, without=built)
         parts: list[object] = [packages, self.original_state]
         if official:
             parts += [[wheel.sha256 for wheel in official.wheels.values()], official.nccl]
-        libraries = prefixes.compiled_against(prefix, built)
+        libraries = prefixes.list_library_versions(prefix, built)
         return EnvironmentResult(Environment(str(prefix), python, fingerprint(*parts), libraries, official), packages)
 
 
 def list_conflicting_packages(prefix: Path, names: Collection[str]) -> list[str]:
     """List those of these conda packages that are installed. An `external` build is empty, and does not count."""
-    installed = prefixes.records(prefix)
+    installed = prefixes.read_conda_records(prefix)
     return [name for name, record in installed.items() if name in names and "external" not in record.build]

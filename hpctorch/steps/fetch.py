@@ -35,7 +35,7 @@ class Fetch(DownloadStep):
         known = {}
         if self.settings is not self.site.torch and "torch" in facts.checkouts:
             known = {"torch": facts.checkouts["torch"]}
-        source = versions.sources_of(self.site, known)[self.package][0]
+        source = versions.resolve_sources(self.site, known)[self.package][0]
         cache = self.site.paths.cache
         pins = context.workspace.state.pins
         origin_type = origins.KINDS[source.kind]
@@ -86,7 +86,7 @@ class Fetch(DownloadStep):
             found,
             is_its_commit=self.origin.source.kind == "git" or self.state == (found.commit, []),
             patches=[digest for digest, _ in self.patches],
-            cures=list(cures.needed(self.tree.folder)),
+            cures=list(cures.find_needed_fixes(self.tree.folder)),
         )
 
     def _list_known_fixes(self) -> list[str]:
@@ -104,7 +104,7 @@ class Fetch(DownloadStep):
         """Read what the sources say of themselves."""
         found = checkout.read(self.package, self.tree.folder, identity, commit)
         # This refuses a version in the profile that the sources contradict.
-        versions.version_of(self.settings, self.origin.source, found, "")
+        versions.resolve_version(self.settings, self.origin.source, found, "")
         return found
 
     def _lay_out(self) -> str:
@@ -120,7 +120,7 @@ class Fetch(DownloadStep):
             if self.tree.holds(identity):
                 return identity
             files.remove(fresh)
-            origin.lay_out(revision, fresh)
+            origin.copy_sources(revision, fresh)
             if origin.activity() == activity:
                 self._patch(fresh)
                 self._add_to(fresh)

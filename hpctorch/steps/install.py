@@ -14,7 +14,7 @@ from hpctorch.system import checksums, files, loader
 from hpctorch.workspace import integrity, standing
 from hpctorch.workspace.integrity import SEAL
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
-from hpctorch.workspace.wheel_folder import COMPLETE, wheel_of
+from hpctorch.workspace.wheel_folder import COMPLETE, find_wheel
 
 
 class Install(BuildStep):
@@ -35,7 +35,7 @@ class Install(BuildStep):
 
     def is_intact(self) -> bool:
         plan = self.plan
-        wheel_name = files.text_of(self.planned.wheel_folder / COMPLETE)
+        wheel_name = files.read_text_or_empty(self.planned.wheel_folder / COMPLETE)
         if not wheel_name or not (plan.folder / "wheels" / wheel_name).is_file():
             return False
         version = wheel_name.split("-")[1]
@@ -52,20 +52,20 @@ class Install(BuildStep):
 
     def install_into(self, prefix: Path) -> None:
         """Install the wheel and what it needs, and compare the installed files with the wheel's hashes."""
-        wheel = wheel_of(self.planned)
+        wheel = find_wheel(self.planned)
         site_packages = self.plan.site_packages(prefix)
         needed = [*sorted(self.layout.extra(self.package).glob("run/*.whl")), wheel]
         self._clear_the_way(prefix, needed)
         options = ["--force-reinstall", "--no-warn-script-location"]
         if not self._wants_bytecode(prefix):
             options.append("--no-compile")
-        self.context.executor.with_env(UNGUARDED).run(pip.offline(prefix, "install", *options, *needed))
+        self.context.executor.with_env(UNGUARDED).run(pip.make_offline_command(prefix, "install", *options, *needed))
         mismatches = checksums.list_mismatches(site_packages, checksums.read_wheel_record(wheel))
         if mismatches:
             raise BuildError(f"{site_packages / mismatches[0]} is not the file that {wheel} lists")
         # The backend is loaded after torch, and has no path of the compile environment in it.
         if self.tree.package is not self.site.backend or self.context.host.unpacked_mpi:
-            self._rewrite_rpaths(wheels.binaries_of(wheel, site_packages))
+            self._rewrite_rpaths(wheels.list_wheel_binaries(wheel, site_packages))
         self.tree.link_into(site_packages)
         if prefix == self.plan.prefix:
             self._seal(needed)
@@ -77,10 +77,10 @@ class Install(BuildStep):
         folder = self.plan.folder
         if not (folder / MANIFEST).exists():
             return ""
-        return standing.damage(folder, Manifest.read(folder))
+        return standing.describe_damage(folder, Manifest.read(folder))
 
     def _keep_wheel(self) -> None:
-        wheel = wheel_of(self.planned)
+        wheel = find_wheel(self.planned)
         with files.replacing(self.plan.folder / "wheels" / wheel.name) as fresh:
             shutil.copyfile(wheel, fresh)
 
@@ -89,25 +89,27 @@ class Install(BuildStep):
         for path in self.plan.site_packages(prefix).glob(f"{self.package}/**/*.py"):
             if path.is_symlink():
                 path.unlink()
-        names = {prefixes.name_of(wheel) for wheel in needed}
-        for info in prefixes.distributions(prefix):
-            if prefixes.name_of(info) in names and not (info / "RECORD").exists():
+        names = {prefixes.parse_name(wheel) for wheel in needed}
+        for info in prefixes.list_distributions(prefix):
+            if prefixes.parse_name(info) in names and not (info / "RECORD").exists():
                 files.remove(info)
 
     def _seal(self, installed: Sequence[Path]) -> None:
         """Add the packages of these wheels to the build's seal."""
         plan = self.plan
         marks = prefixes.list_marks(plan.prefix)
-        names = {prefixes.name_of(wheel) for wheel in installed}
+        names = {prefixes.parse_name(wheel) for wheel in installed}
         if self.site.conda.in_place:
             # hpctorch cannot repair the rest of a user's environment.
             names &= set(plan.protected)
-        for info in prefixes.distributions(plan.prefix):
-            name = prefixes.name_of(info)
+        for info in prefixes.list_distributions(plan.prefix):
+            name = prefixes.parse_name(info)
             if name not in names:
                 continue
             mark = "" if name in plan.protected else marks.get(name, "")
-            integrity.add_files(plan.prefix, plan.folder / SEAL, name, prefixes.files_of(info, plan.prefix), mark)
+            integrity.add_files(
+                plan.prefix, plan.folder / SEAL, name, prefixes.list_record_files(info, plan.prefix), mark
+            )
 
     def _rewrite_rpaths(self, binaries: Iterable[Path]) -> None:
         """Take the compile environment, which CMake wrote there, out of the RPATHs."""
@@ -191,7 +193,7 @@ class InstallFirst(Install):
         """Copy the packages that the user had added to the damaged environment, and name those that are lost."""
         installed_later = set(self.plan.protected)
         for name in self.plan.packages:
-            installed_later.update(prefixes.name_of(wheel) for wheel in self.layout.extra(name).glob("run/*.whl"))
+            installed_later.update(prefixes.parse_name(wheel) for wheel in self.layout.extra(name).glob("run/*.whl"))
         kept, lost = prefixes.carry_over(earlier, self.plan.prefix, without=installed_later)
         if kept:
             self.say(f"kept the packages that were installed into the build: {', '.join(kept)}")

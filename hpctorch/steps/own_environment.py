@@ -10,7 +10,7 @@ from hpctorch.envs import conda, prefixes
 from hpctorch.envs.guard import unguard
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.plan import pip
-from hpctorch.plan.packages import name_of
+from hpctorch.plan.packages import parse_conda_name
 from hpctorch.site import mpi_backend
 from hpctorch.steps.environment import DISPLACES, MakeEnvironment, list_conflicting_packages
 from hpctorch.workspace import integrity
@@ -29,7 +29,7 @@ class CloneEnvironment(MakeEnvironment):
         return found
 
     def _read_original_state(self) -> object:
-        return prefixes.state(self.original, without=self._list_built_packages())
+        return prefixes.read_state(self.original, without=self._list_built_packages())
 
     def _make(self) -> Path:
         prefix = self.layout.environment
@@ -38,15 +38,15 @@ class CloneEnvironment(MakeEnvironment):
         self._install_missing_packages(prefix)
         self._remove_conflicts(prefix)
         replaced = ["torch", "torchvision", mpi_backend.PACKAGE]
-        self.context.executor.run(pip.command(prefix, "--isolated", "uninstall", "--yes", *replaced))
+        self.context.executor.run(pip.make_command(prefix, "--isolated", "uninstall", "--yes", *replaced))
         return prefix
 
     def _install_missing_packages(self, prefix: Path) -> None:
-        present = set(prefixes.records(prefix))
+        present = set(prefixes.read_conda_records(prefix))
         for name, header in data.packages().libraries["torchvision"].items():
             if (prefix / header).exists():
                 present.add(name)
-        missing = [spec for spec in self.draft.install.conda if spec != name_of(spec) or spec not in present]
+        missing = [spec for spec in self.draft.install.conda if spec != parse_conda_name(spec) or spec not in present]
         if missing:
             self.context.make_conda().install(prefix, missing)
         if not (prefix / "bin/python").exists():
@@ -84,7 +84,7 @@ class UseEnvironmentInPlace(CloneEnvironment):
 
     def _refuse_earlier_backend(self) -> None:
         """Stop if an earlier build's backend would take the place of the one that this build is to use."""
-        installed = map(prefixes.name_of, prefixes.distributions(self.original))
+        installed = map(prefixes.parse_name, prefixes.list_distributions(self.original))
         if not self.site.backend and mpi_backend.PACKAGE in installed:
             raise BuildError(
                 f"{self.original} has hpctorch's MPI backend, which would be used in place of upstream's. Remove it"

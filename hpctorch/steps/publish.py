@@ -13,7 +13,7 @@ from hpctorch.finding import Finding
 from hpctorch.plan.changes import Changes
 from hpctorch.plan.planner import Plan
 from hpctorch.publish import access, activation, current, modulefiles
-from hpctorch.publish.audience import check_audience_access, links_of
+from hpctorch.publish.audience import check_audience_access, find_link_targets
 from hpctorch.publish.job_env import Build
 from hpctorch.secrets import hide_url, redact
 from hpctorch.steps.base import BuildStep, Context
@@ -34,7 +34,7 @@ class PublishStep(BuildStep):
         from_setup = build.host.setup.changes.recorded(self.site.publish_env)
         modulefiles.write(build, from_setup)
         name = self.site.module_name
-        rivals = modulefiles.rivals(name, build.host.shell.env.get("MODULEPATH", ""))
+        rivals = modulefiles.find_conflicting_modules(name, build.host.shell.env.get("MODULEPATH", ""))
         if rivals:
             self.say(f"warning: `module load {name}` may load {rivals[0]} and not this build; set another module_name")
         # Users' C++ extensions need Ninja.
@@ -48,9 +48,9 @@ class PublishStep(BuildStep):
         folder = build.folder
         manifest = Manifest.read(folder)
         if manifest.awaits_gpu:
-            raise Diagnosed(standing.why_not_published(folder))
-        check_audience_access(build, audience, links_of(build))
-        describe.for_others(build.host, manifest).write(folder)
+            raise Diagnosed(standing.explain_not_published(folder))
+        check_audience_access(build, audience, find_link_targets(build))
+        describe.redact_for_publishing(build.host, manifest).write(folder)
         activation.write(build, from_setup)
         _remove_tokens(folder / "env")
         access.open_workspace(self.context.workspace, folder, audience)
@@ -92,7 +92,7 @@ class Publish(PublishStep):
         earlier: Sequence[Finding] = ()
         if (plan.folder / MANIFEST).exists():
             earlier = Manifest.read(plan.folder).verify
-        manifest = describe.describe(host, plan, state.environment.packages, verification.expected, earlier)
+        manifest = describe.make_manifest(host, plan, state.environment.packages, verification.expected, earlier)
         manifest = replace(
             manifest.after_passing(verification.findings),
             copy_of=self.context.request.copy_of,
@@ -106,12 +106,12 @@ class Publish(PublishStep):
             raise Diagnosed(f"the build changed after it was installed: {damage}; run the same command again")
         (plan.folder / UNFINISHED).unlink(missing_ok=True)
         if plan.id in state.audiences:
-            manifest = describe.for_others(host, manifest)
+            manifest = describe.redact_for_publishing(host, manifest)
         manifest.write(plan.folder)
 
     def _store_wheels(self) -> None:
         host = self.context.host
-        stores = reuse.stores_of(self.site, host.caller)
+        stores = reuse.list_stores(self.site, host.caller)
         if not stores:
             return
         store = stores[-1]

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hpctorch.envs.wheels import WheelTool
-from hpctorch.plan.identity import own_folders
+from hpctorch.plan.identity import get_relocatable_folders
 from hpctorch.steps.base import BuildStep
 from hpctorch.system import files
 from hpctorch.workspace import reuse
@@ -21,14 +21,14 @@ class Reuse(BuildStep):
 
     @cached_property
     def stores(self) -> list[Store]:
-        return reuse.stores_of(self.site, self.context.host.caller)
+        return reuse.list_stores(self.site, self.context.host.caller)
 
     def is_needed(self) -> bool:
         if has_wheel(self.planned):
             return False
-        if self._list_entries() or reuse.earlier_wheel(self.context.workspace, self.planned):
+        if self._list_entries() or reuse.find_earlier_wheel(self.context.workspace, self.planned):
             return True
-        nearest = reuse.nearest(self.stores, self.package, self.planned.inputs)
+        nearest = reuse.find_nearest_wheel(self.stores, self.package, self.planned.inputs)
         if nearest:
             self.context.run.log.write(f"the nearest stored {self.package} differs in {'; '.join(nearest[1])}\n")
         return False
@@ -38,10 +38,10 @@ class Reuse(BuildStep):
 
     def run(self) -> None:
         files.remove(self.planned.wheel_folder / COMPLETE)
-        earlier = reuse.earlier_wheel(self.context.workspace, self.planned)
+        earlier = reuse.find_earlier_wheel(self.context.workspace, self.planned)
         if earlier:
             wheel, built = earlier
-            shutil.copy(wheel, files.empty_folder(self.planned.wheel_folder))
+            shutil.copy(wheel, files.make_empty_folder(self.planned.wheel_folder))
             mark_complete(self.planned, built.lacks)
             return
         for entry in self._list_entries():
@@ -61,7 +61,7 @@ class Reuse(BuildStep):
             if missing:
                 self.say(f"not using {entry.folder}: it was linked against {missing[0]}, which is not here")
                 return False
-            wheel = entry.copy_wheel(files.empty_folder(self.planned.wheel_folder))
+            wheel = entry.copy_wheel(files.make_empty_folder(self.planned.wheel_folder))
             self._adopt(wheel, record.origins, record.lacks)
         except Damaged as reason:
             self.say(f"not using {entry.folder}: {reason}")
@@ -75,7 +75,7 @@ class Reuse(BuildStep):
     def _adopt(self, wheel: Path, origins: Mapping[str, str], lacks: Sequence[str]) -> None:
         """Rewrite the folders of the workspace that made a wheel to this workspace's, and mark it complete."""
         environment = self.plan.environment
-        here = own_folders(self.site, environment)
+        here = get_relocatable_folders(self.site, environment)
         if origins != here:
             tool = WheelTool(self.context.executor, environment.prefix, self.layout.tools_bin / "patchelf")
             tool.relocate(wheel, {origin: here[label] for label, origin in origins.items()})

@@ -41,7 +41,7 @@ class InstallTools(DownloadStep):
             files.replace_symlink(self.layout.tools_bin / link, prefix / "bin" / name)
         sealed = integrity.hash_packages(prefix, (), with_bytecode=False)
         integrity.write_seal(self.layout.tools / integrity.SEAL, sealed)
-        return ToolsResult(program, prefixes.contents(prefix, ()))
+        return ToolsResult(program, prefixes.list_versions(prefix, ()))
 
     def _find_or_install_conda(self) -> str:
         executor = self.context.executor

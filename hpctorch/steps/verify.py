@@ -9,9 +9,9 @@ from hpctorch.cluster import shell, toolchain
 from hpctorch.diagnose.verification import Expectations, Verifier
 from hpctorch.envs import wheels
 from hpctorch.errors import CommandFailed, Diagnosed
-from hpctorch.finding import Finding, faults
+from hpctorch.finding import Finding, select_faults
 from hpctorch.plan.variables import is_on
-from hpctorch.plan.versions import known_extra
+from hpctorch.plan.versions import get_extra_recipe
 from hpctorch.publish import activation
 from hpctorch.site import mpi_backend
 from hpctorch.slurm import launching, ranks
@@ -19,7 +19,7 @@ from hpctorch.steps.base import BuildStep
 from hpctorch.system import files, loader
 from hpctorch.system.executor import Executor
 from hpctorch.workspace.manifest import MANIFEST, UNFINISHED, Manifest
-from hpctorch.workspace.wheel_folder import wheel_of
+from hpctorch.workspace.wheel_folder import find_wheel
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Verify(BuildStep):
             expected = replace(expected, srun_plugin=_find_verified_plugin(folder))
         if not is_used_by_others:
             activation.write(replace(context.describe_build(self.plan), srun_plugin=expected.srun_plugin))
-        env = context.host.job.without_lost_nodes(shell.scrubbed(context.host.caller))
+        env = context.host.job.exclude_lost_nodes(shell.scrub_environment(context.host.caller))
         executor = Executor(env, context.run.log)
-        enter = activation.activated(script)
+        enter = activation.make_activating_command(script)
         verifier = Verifier(executor, enter, self.plan.trial_prefix, expected, folder, self._get_python())
         findings = self._run_checks(verifier)
         self._raise_on_faults(findings)
@@ -60,10 +60,10 @@ class Verify(BuildStep):
         return "python"
 
     def _run_checks(self, verifier: Verifier) -> list[Finding]:
-        return verifier.all_checks()
+        return verifier.run_all_checks()
 
     def _raise_on_faults(self, findings: list[Finding]) -> None:
-        failed = faults(findings)
+        failed = select_faults(findings)
         if not failed:
             return
         consequence = self._record_failure(failed[0])
@@ -87,11 +87,11 @@ class Verify(BuildStep):
         job = self.context.host.job
         if self.site.container or not job.allocation:
             return ""
-        env = job.without_lost_nodes({**executor.env, **self.site.run_env})
-        stated = ranks.plugin_in(self.site.mpi.launcher)
+        env = job.exclude_lost_nodes({**executor.env, **self.site.run_env})
+        stated = ranks.parse_srun_plugin(self.site.mpi.launcher)
         if stated:
             env = {**env, "SLURM_MPI_TYPE": stated}
-        plugin = launching.srun_plugin(Executor(env), program)
+        plugin = launching.find_srun_plugin(Executor(env), program)
         if not plugin:
             self.say(f"srun cannot start this MPI's ranks, so jobs have to use `{self.site.mpi.launcher}`")
         return plugin
@@ -109,10 +109,10 @@ class Verify(BuildStep):
         alone = {}
         on_ranks = {}
         for extra in self.site.extras:
-            known = known_extra(extra.name)
+            known = get_extra_recipe(extra.name)
             modules = [extra.imports or known.module]
             if not modules[0]:
-                modules = wheels.modules_in(wheel_of(self.plan.packages[extra.name]))
+                modules = wheels.list_top_level_modules(find_wheel(self.plan.packages[extra.name]))
             alone[f"extra {extra.name}"] = f"import {', '.join(['torch', *modules])}\n{known.alone}"
             if known.on_ranks:
                 on_ranks[f"extra {extra.name} on ranks"] = known.on_ranks
@@ -124,8 +124,8 @@ class Verify(BuildStep):
         executor = self.make_compiling_executor(self.plan.first)
         # Every node sees the workspace.
         with tempfile.TemporaryDirectory(dir=self.layout.tmp) as folder:
-            program = toolchain.mpi_program(executor, self.context.host.toolchain.cc, Path(folder))
-            libraries = {"mpi": list(loader.resolved(executor, program).values())}
+            program = toolchain.compile_mpi_test_program(executor, self.context.host.toolchain.cc, Path(folder))
+            libraries = {"mpi": list(loader.resolve_libraries(executor, program).values())}
             plugin = self._find_srun_plugin(executor, program)
         if features.site_nccl:
             libraries["nccl"] = [features.site_nccl]
@@ -155,7 +155,7 @@ def _find_verified_plugin(folder: Path) -> str:
         return ""
     if (folder / MANIFEST).exists():
         return Manifest.read(folder).expectations.srun_plugin
-    found = re.search(r"export SLURM_MPI_TYPE=(\w+)$", files.text_of(folder / "activate.sh"), re.MULTILINE)
+    found = re.search(r"export SLURM_MPI_TYPE=(\w+)$", files.read_text_or_empty(folder / "activate.sh"), re.MULTILINE)
     if found is None:
         return ""
     return found[1]

@@ -27,7 +27,7 @@ def hash_file(path: str) -> tuple[int, str] | None:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
             return status.st_ctime_ns, LINK
-        return status.st_ctime_ns, files.digest(path)
+        return status.st_ctime_ns, files.compute_sha256(path)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 

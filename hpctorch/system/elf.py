@@ -25,7 +25,7 @@ def _open_elf(path: Path | str) -> Iterator[Any]:
         yield ELFFile(file)
 
 
-def defined_versions(path: Path | str) -> set[str]:
+def read_defined_versions(path: Path | str) -> set[str]:
     """Read the symbol versions that a library defines, such as GLIBCXX_3.4.30."""
     versions = set()
     with _open_elf(path) as elf:
@@ -35,7 +35,7 @@ def defined_versions(path: Path | str) -> set[str]:
     return versions
 
 
-def needed_versions(path: Path) -> set[str]:
+def read_needed_versions(path: Path) -> set[str]:
     """Read the symbol versions that a binary requires of its libraries."""
     versions: set[str] = set()
     with _open_elf(path) as elf:
@@ -45,7 +45,7 @@ def needed_versions(path: Path) -> set[str]:
     return versions
 
 
-def newest(versions: Iterable[str], family: str) -> tuple[int, ...]:
+def find_newest_version(versions: Iterable[str], family: str) -> tuple[int, ...]:
     """Find the highest symbol version of a family such as GLIBC, as numbers. Return () if the family has none."""
     numbers = []
     for version in versions:
@@ -55,7 +55,7 @@ def newest(versions: Iterable[str], family: str) -> tuple[int, ...]:
     return max(numbers, default=())
 
 
-def needed(path: Path) -> list[str]:
+def read_needed_libraries(path: Path) -> list[str]:
     """Read the names of the libraries that a binary loads."""
     libraries = []
     with _open_elf(path) as elf:
@@ -64,7 +64,7 @@ def needed(path: Path) -> list[str]:
     return libraries
 
 
-def search_path(path: Path) -> list[str] | None:
+def read_rpath(path: Path) -> list[str] | None:
     """Read the entries of a binary's RUNPATH or RPATH. Return None if the binary loads no libraries."""
     tags = []
     with _open_elf(path) as elf:

@@ -22,7 +22,7 @@ from plumbum import local
 from hpctorch.errors import BuildError, CommandFailed
 from hpctorch.secrets import redact
 from hpctorch.system import files
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 Argv = Sequence[Union[str, Path]]
 
@@ -63,7 +63,7 @@ class Log:
 
         Only the owner may read the file, since commands also print secrets that no pattern knows.
         """
-        with open(self.path, "a", encoding="utf-8", errors="replace", opener=files.opener(files.PRIVATE)) as file:
+        with open(self.path, "a", encoding="utf-8", errors="replace", opener=files.make_opener(files.PRIVATE)) as file:
             file.write(self.reword(redact(text)))
 
     @property
@@ -108,7 +108,7 @@ class Executor:
         result = self.capture(*argv, cwd=cwd, timeout=timeout)
         if not result.ok:
             command_line = shlex.join(map(str, argv))
-            raise BuildError(redact(f"`{command_line}` failed:\n{last_lines(result.text)}"))
+            raise BuildError(redact(f"`{command_line}` failed:\n{indent_last_lines(result.text)}"))
         return result.out
 
     def run(

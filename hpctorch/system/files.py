@@ -40,14 +40,14 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def opener(mode: int) -> Callable[[str, int], int]:
+def make_opener(mode: int) -> Callable[[str, int], int]:
     """Make an `opener` for open() that gives a new file these permissions."""
     return lambda name, flags: os.open(name, flags, mode)
 
 
 def write_text(path: Path, text: str, mode: int = 0o666, *, keep_mode: bool = False) -> None:
     """Write a file atomically. With `keep_mode`, an existing file keeps its permissions, whatever the umask."""
-    with replacing(path) as temporary, open(temporary, "wb", opener=opener(mode)) as file:
+    with replacing(path) as temporary, open(temporary, "wb", opener=make_opener(mode)) as file:
         file.write(os.fsencode(text))
         if keep_mode and path.exists():
             shutil.copymode(path, temporary)
@@ -101,7 +101,7 @@ def read_record(path: Path, kind: type[T]) -> T:
         raise BuildError(f"{path} is damaged ({error}); delete it and run the command again") from None
 
 
-def text_of(path: Path) -> str:
+def read_text_or_empty(path: Path) -> str:
     """Read a text file, replacing bytes that are not UTF-8. Return "" if there is no such file."""
     if not path.is_file():
         return ""
@@ -122,14 +122,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def empty_folder(path: Path) -> Path:
+def make_empty_folder(path: Path) -> Path:
     """Create an empty folder in place of whatever is at `path`, and return `path`."""
     remove(path)
     path.mkdir(parents=True)
     return path
 
 
-def cannot_grow(folder: Path) -> str:
+def detect_full_disk(folder: Path) -> str:
     """Return the system's error message if the folder's disk or quota is full, and "" otherwise.
 
     The trial file is as large as a file that a failed command may have freed.
@@ -143,7 +143,7 @@ def cannot_grow(folder: Path) -> str:
     return ""
 
 
-def digest(path: Path | str) -> str:
+def compute_sha256(path: Path | str) -> str:
     """Compute a file's SHA-256, in hexadecimal."""
     checksum = hashlib.sha256()
     with open(path, "rb") as file:

@@ -8,7 +8,7 @@ from hpctorch.system import elf
 from hpctorch.system.executor import Executor
 
 
-def resolved(executor: Executor, binary: Path) -> dict[str, str]:
+def resolve_libraries(executor: Executor, binary: Path) -> dict[str, str]:
     """Map the name of each library that a binary loads to the file that ldd finds in the executor's environment."""
     listing = executor.capture("ldd", binary).out
     return dict(re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE))
@@ -21,7 +21,7 @@ def edit_rpath(
 
     With `options`, patchelf runs even if the entries stay the same. A binary that loads no libraries is left alone.
     """
-    old_entries = elf.search_path(binary)
+    old_entries = elf.read_rpath(binary)
     if old_entries is None:
         return []
     new_entries = list(dict.fromkeys(edit(old_entries)))

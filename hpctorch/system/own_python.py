@@ -27,13 +27,13 @@ def _collect_python_variables() -> dict[str, str]:
     return variables
 
 
-def command(module: str) -> list[str]:
+def make_module_command(module: str) -> list[str]:
     """Make the command that runs a module of hpctorch with this Python."""
     assignments = [f"{name}={value}" for name, value in _collect_python_variables().items()]
     return ["env", *assignments, sys.executable, "-m", module]
 
 
-def in_a_job(module: str) -> str:
+def make_job_command(module: str) -> str:
     """Make the shell text with which a batch script runs a module of hpctorch with this Python.
 
     The text saves the job's values of VARIABLES, so that hpctorch can restore them for the commands that it starts.
@@ -45,7 +45,7 @@ def in_a_job(module: str) -> str:
     return " \\\n  ".join([save_job_values, set_python_values, run_module])
 
 
-def outer_environment() -> dict[str, str]:
+def restore_job_environment() -> dict[str, str]:
     """Return this process's environment, with the values restored that the batch script saved."""
     env = dict(os.environ)
     for name in VARIABLES:

@@ -22,7 +22,7 @@ def _compute_checksum(path: str, status: os.stat_result) -> int:
     return checksum
 
 
-def take(root: Path, name: str, earlier: Stamp = ()) -> Stamp:
+def make_stamp(root: Path, name: str, earlier: Stamp = ()) -> Stamp:
     """Make the stamp of a file or a symlink. Reuse the `earlier` stamp if the size and the mtime are unchanged."""
     path = f"{root}/{name}"
     status = os.lstat(path)
@@ -50,7 +50,7 @@ def compare(root: Path, stamps: Mapping[str, Stamp]) -> tuple[list[str], list[st
     return missing, changed
 
 
-def write_times(root: Path, names: Iterable[str]) -> dict[str, int | None]:
+def read_ctimes(root: Path, names: Iterable[str]) -> dict[str, int | None]:
     """Read each file's ctime, or None for a missing file.
 
     The ctime differs after any write, even a write that was undone and dated back.

@@ -8,7 +8,7 @@ from typing import Any
 
 from hpctorch import __version__, data, secrets
 from hpctorch.cluster.description import Host
-from hpctorch.diagnose.configured import lacking_triton
+from hpctorch.diagnose.configured import list_missing_triton
 from hpctorch.diagnose.verification import Expectations
 from hpctorch.envs import prefixes
 from hpctorch.finding import Finding
@@ -17,13 +17,13 @@ from hpctorch.site.expand import escape
 from hpctorch.site.model import Package
 from hpctorch.system import files
 from hpctorch.workspace.manifest import AppliedPatch, BuiltPackage, Manifest, now
-from hpctorch.workspace.wheel_folder import lacks_of, wheel_of
+from hpctorch.workspace.wheel_folder import find_wheel, read_lacks
 
 # Shell code can hold a secret in any shape, so a published manifest does without these keys of the profile.
 _PRIVATE_KEYS = ("setup", "inputs")
 
 
-def describe(
+def make_manifest(
     host: Host, plan: Plan, installed: Sequence[str], expected: Expectations, findings: Sequence[Finding]
 ) -> Manifest:
     """Make the manifest of a verified build. Secrets are hidden in what the user wrote, never in hpctorch's paths."""
@@ -47,18 +47,18 @@ def describe(
         profile=_pin_profile(host, plan),
         mpi_backend=expected.backend,
         official=plan.environment.official,
-        lacks=", ".join([*lacks_of(plan.first), *lacking_triton(host.site, plan.torch_version, installed)]),
+        lacks=", ".join([*read_lacks(plan.first), *list_missing_triton(host.site, plan.torch_version, installed)]),
     )
 
 
 def _describe_package(host: Host, plan: Plan, settings: Package) -> BuiltPackage:
     package = plan.packages[settings.name]
     checkout = plan.facts.checkouts[settings.name]
-    known_secrets = host.secrets_in(settings.key.partition(".")[0])
+    known_secrets = host.list_secrets_in(settings.key.partition(".")[0])
     patches = _copy_patches(host, plan, package, checkout.patches)
     from_profile = {name: value for name, value in package.shaping.items() if name in settings.env}
-    inherited = secrets.hide(host.toolchain.inherited, host.secrets_in("setup"))
-    wheel = wheel_of(package)
+    inherited = secrets.hide(host.toolchain.inherited, host.list_secrets_in("setup"))
+    wheel = find_wheel(package)
     return BuiltPackage(
         version=wheel.name.split("-")[1],
         source=secrets.hide(package.source.location, known_secrets),
@@ -70,11 +70,11 @@ def _describe_package(host: Host, plan: Plan, settings: Package) -> BuiltPackage
         patches=patches,
         variables={**inherited, **package.shaping, **secrets.hide(from_profile, known_secrets)},
         wheel=wheel.name,
-        sha256=files.digest(wheel),
+        sha256=files.compute_sha256(wheel),
         fingerprint=package.fingerprint,
         cures=checkout.cures,
         remark=checkout.remark,
-        lacks=lacks_of(package),
+        lacks=read_lacks(package),
     )
 
 
@@ -98,7 +98,7 @@ def _pin_profile(host: Host, plan: Plan) -> dict[str, Any]:
     Sources and patches are pinned later, when --from-manifest reads the profile.
     """
     site = host.site
-    tree = host.profile.without_secrets()
+    tree = host.profile.hide_secrets()
     tree.pop("publish", None)
     tree.pop("detect", None)
     if site.modules:
@@ -114,11 +114,11 @@ def _pin_profile(host: Host, plan: Plan) -> dict[str, Any]:
 def _pin_conda_section(host: Host, plan: Plan, section: Mapping[str, Any]) -> dict[str, Any]:
     """Return the profile's `conda` section with the exact packages that the environment has."""
     requested = host.site.conda.packages
-    from_conda, from_pip = prefixes.pins(Path(plan.environment.prefix), without=plan.protected)
+    from_conda, from_pip = prefixes.list_pins(Path(plan.environment.prefix), without=plan.protected)
     tools = [spec for spec in requested if spec in plan.install.tools]
     # A package that names its channel is requested from that channel again.
     with_channel = [spec for spec in requested if "::" in spec]
-    known_secrets = host.secrets_in("conda")
+    known_secrets = host.list_secrets_in("conda")
     pinned = {key: value for key, value in section.items() if key in ("root", "channels")}
     pinned["python"] = plan.environment.python
     pinned["packages"] = [*tools, *from_conda, *secrets.hide(with_channel, known_secrets)]
@@ -126,7 +126,7 @@ def _pin_conda_section(host: Host, plan: Plan, section: Mapping[str, Any]) -> di
     return pinned
 
 
-def for_others(host: Host, manifest: Manifest) -> Manifest:
+def redact_for_publishing(host: Host, manifest: Manifest) -> Manifest:
     """Return a manifest that other users may read: without `setup`, and without the build variables that it set.
 
     The keys that are taken out are saved in a private file, for --from-manifest.

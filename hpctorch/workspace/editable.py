@@ -34,7 +34,7 @@ class EditableTree(SourceTree):
             inventory.discard_tree()
         listing = inventory.listing
 
-        stamps = {name: _read_stamp(checkout / name) for name in folders.names_in(self.git, checkout, skipped)}
+        stamps = {name: _read_stamp(checkout / name) for name in folders.list_source_files(self.git, checkout, skipped)}
         deleted = listing.stamps.keys() - stamps.keys()
         added = stamps.keys() - listing.stamps.keys()
         changed = [name for name in stamps if listing.stamps.get(name) != stamps[name]]
@@ -78,7 +78,7 @@ class EditableTree(SourceTree):
             if installed.is_file():
                 files.replace_symlink(installed, Path(self.package.source, name))
 
-    def in_users_words(self, text: str) -> str:
+    def map_paths_to_checkout(self, text: str) -> str:
         """Rewrite the paths in an error, so that it names the user's file in the checkout and not the copy."""
 
         def replace_path(found: re.Match[str]) -> str:

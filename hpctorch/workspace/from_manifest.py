@@ -14,11 +14,11 @@ from hpctorch.plan.facts import Checkout
 from hpctorch.plan.layout import Layout
 from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import is_on
-from hpctorch.plan.versions import MARK
+from hpctorch.plan.versions import LOCAL_VERSION
 from hpctorch.secrets import HIDDEN
 from hpctorch.site import mpi_backend, schema
 from hpctorch.site.expand import escape
-from hpctorch.site.load import load_tree
+from hpctorch.site.load import load_recorded_profile
 from hpctorch.site.profile import Profile
 from hpctorch.sources.git import Git
 from hpctorch.system import files
@@ -39,7 +39,7 @@ def read(path: Path) -> Manifest:
     return manifest
 
 
-def profile_of(manifest: Manifest, path: Path, settings: Sequence[str]) -> Profile:
+def make_profile(manifest: Manifest, path: Path, settings: Sequence[str]) -> Profile:
     """Make the profile that repeats a build. `path` is the manifest or its folder, and `settings` are from --set."""
     folder = path.resolve()
     if not path.is_dir():
@@ -48,7 +48,7 @@ def profile_of(manifest: Manifest, path: Path, settings: Sequence[str]) -> Profi
     if manifest.setup_folder and not tree.get("setup"):
         tree |= _read_withheld_keys(manifest, folder)
     _pin_to_manifest(tree, manifest, folder)
-    profile = load_tree(manifest.site, _drop_hidden_passwords(tree), folder / MANIFEST, settings)
+    profile = load_recorded_profile(manifest.site, _drop_hidden_passwords(tree), folder / MANIFEST, settings)
     _refuse_hidden_secrets(profile)
     return replace(profile, origins={**profile.origins, "setup": f"{manifest.setup_folder}/{MANIFEST}"})
 
@@ -69,14 +69,14 @@ def _drop_hidden_passwords(tree: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_hidden_secrets(profile: Profile) -> None:
     hidden = [f"inputs.{name}" for name, value in profile.inputs.items() if HIDDEN in value]
-    hidden += [key for key, text in schema.strings(profile.tree) if HIDDEN in text]
+    hidden += [key for key, text in schema.walk_strings(profile.tree) if HIDDEN in text]
     if hidden:
         raise UsageError(
             f"a manifest does not record secrets, so give these keys again with --set: {', '.join(hidden)}"
         )
 
 
-def copy_of(profile: Profile, folder: Path) -> Profile:
+def pin_profile_to_build(profile: Profile, folder: Path) -> Profile:
     """Pin the profile that made the build in `folder` to the sources and packages that this build had."""
     manifest = Manifest.read(folder)
     tree = copy.deepcopy(profile.tree)
@@ -137,7 +137,7 @@ def _pin_source(name: str, package: BuiltPackage, folder: Path) -> dict[str, obj
         "patches": [escape(str(_find_patch(patch, folder))) for patch in package.patches],
     }
     if name in ("torch", "torchvision"):
-        version = package.version.removesuffix(MARK)
+        version = package.version.removesuffix(LOCAL_VERSION)
         if "+" not in version:
             keys["version"] = version
     if package.kind == "git" or (package.is_its_commit and _has_left_commit(package.source, package.commit)):
@@ -156,12 +156,12 @@ def _has_left_commit(folder: str, commit: str) -> bool:
 def _find_patch(patch: AppliedPatch, folder: Path) -> Path:
     """Find a patch with the content that was applied, beside the manifest or else where the profile had it."""
     for path in (folder / patch.copy, Path(patch.path)):
-        if path.is_file() and files.digest(path) == patch.sha256:
+        if path.is_file() and files.compute_sha256(path) == patch.sha256:
             return path
     raise BuildError(f"the patch {patch.path} is no longer there as it was, nor beside the manifest")
 
 
-def pinned(manifest: Manifest) -> Pinned:
+def collect_pins(manifest: Manifest) -> Pinned:
     """Collect what a repetition of this build must find again."""
     installed = migrations.drop_pthreads_openblas(manifest.environment)
     # The backend is that of the hpctorch which builds, so that a rebuild has its fixes.
@@ -172,7 +172,7 @@ def pinned(manifest: Manifest) -> Pinned:
     return Pinned(manifest.modules, manifest.compilers, installed, packages, official_torch)
 
 
-def confirm_the_same(wanted: Pinned, host: Host, plan: Plan, installed: Sequence[str]) -> None:
+def confirm_unchanged(wanted: Pinned, host: Host, plan: Plan, installed: Sequence[str]) -> None:
     """Stop the build unless its modules, packages, sources and compiler are those that the manifest names."""
     present = {*host.toolchain.modules, *installed}
     gone = [name for name in (*wanted.modules, *wanted.environment) if name not in present]

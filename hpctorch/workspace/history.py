@@ -11,13 +11,13 @@ from hpctorch.errors import UsageError
 from hpctorch.plan.layout import Layout
 from hpctorch.site import lookup
 from hpctorch.site.document import NULLS
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
 from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
-from hpctorch.workspace.reuse import locate_user_store, stores_of
-from hpctorch.workspace.state import Workspace, full_id
+from hpctorch.workspace.reuse import list_stores, locate_user_store
+from hpctorch.workspace.state import Workspace, expand_build_id
 from hpctorch.workspace.store import Store
 
 
@@ -28,7 +28,7 @@ class History:
 
 
 def _locate_history() -> Path:
-    return lookup.xdg_folder(os.environ, "XDG_STATE_HOME", ".local/state") / "history.json"
+    return lookup.get_xdg_folder(os.environ, "XDG_STATE_HOME", ".local/state") / "history.json"
 
 
 def read() -> History:
@@ -63,7 +63,7 @@ def _read_and_add(profile: Profile) -> History:
 
 
 def _load_site(name: str) -> Site:
-    return load(name, remembered=read().inputs).site(os.environ)
+    return load_site_profile(name, remembered=read().inputs).site(os.environ)
 
 
 def _make_absolute(folder: str) -> Path:
@@ -91,7 +91,7 @@ def choose_workspace(site: str | None, folder: str | None, *, may_guess: bool) -
         raise UsageError("\n".join(["there are several workspaces; say which:", *choices]))
     previous, latest = found[-2:]
     # While a job builds in paths.scratch, which is listed just before its workspace, that folder is the one to show.
-    if previous.state.site == latest.state.site and previous.lock.holder() and not latest.lock.holder():
+    if previous.state.site == latest.state.site and previous.lock.find_holder() and not latest.lock.find_holder():
         return previous
     return latest
 
@@ -125,7 +125,7 @@ def choose_build(site: str | None, folder: str | None, build_id: str | None) -> 
     if build_id:
         known = sorted(path.parent.name for path in layout.builds.glob(f"*/{MANIFEST}"))
         if known:
-            build_id = full_id(build_id, known)
+            build_id = expand_build_id(build_id, known)
         build = layout.builds / build_id
     elif activated:
         build = layout.builds / activated.name
@@ -155,7 +155,7 @@ def choose_store(site: str | None, folder: str | None) -> Store:
         return Store(Path(workspace.state.store or locate_user_store(os.environ)))
     if not site:
         return Store(locate_user_store(os.environ))
-    stores = stores_of(_load_site(site), os.environ)
+    stores = list_stores(_load_site(site), os.environ)
     if not stores:
         raise UsageError(f"{site} has no store: its paths.store is false")
     return stores[-1]

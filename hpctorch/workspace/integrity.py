@@ -74,7 +74,7 @@ def hash_packages(prefix: Path, protected: Collection[str], *, with_bytecode: bo
     names = {name for package in listed.values() for name in package.hashes}
     if with_bytecode:
         # Python rewrites conda's bytecode when it first reads it, and no build takes that from this environment.
-        from_conda = {name for record in prefixes.records(prefix).values() for name in record.files}
+        from_conda = {name for record in prefixes.read_conda_records(prefix).values() for name in record.files}
         names -= {name for name in from_conda if name.endswith(".pyc")}
     else:
         # Python writes bytecode again whenever a source file's time changes, as when users `touch` it against a purge.
@@ -107,7 +107,9 @@ def find_copying_faults(prefix: Path, packages: Mapping[str, SealedPackage], ori
     """Compare the freshly hashed files of a cloned environment with the seal of the original."""
     # conda writes the environment's path into some files, and notes what their hash then is.
     relocated = {
-        (path.name, path.sha256_in_prefix) for each in prefixes.records(prefix).values() for path in each.paths
+        (path.name, path.sha256_in_prefix)
+        for each in prefixes.read_conda_records(prefix).values()
+        for path in each.paths
     }
     found = {name: sha256 for sealed in packages.values() for name, (_, sha256) in sealed.files.items()}
     damage: dict[str, list[str]] = {}
@@ -231,7 +233,7 @@ def _find_damage_without_hashes(prefix: Path, seal: Seal) -> Damage:
     missing, changed = stamps.compare(prefix, seal.checksums)
     damage = {"torch": [*changed, *missing]}
     installed = {name for _, install in seal.installs for name in install.split()[:1]}
-    upgraded = {prefixes.name_of(info) for info in prefixes.distributions(prefix) if info.name not in installed}
+    upgraded = {prefixes.parse_name(info) for info in prefixes.list_distributions(prefix) if info.name not in installed}
     for package in seal.others.keys() - upgraded:
         names = [os.path.join(folder, name) for folder, names in seal.others[package].items() for name in names]
         damage[package] = [name for name in names if not os.path.lexists(prefix / name)]

@@ -88,7 +88,7 @@ class Inventory:
         for name in names:
             path = f"{self.tree}/{name}"
             if (os.path.islink(path) or os.path.isfile(path)) and not _is_by_product(name):
-                self.listing.checksums[name] = stamps.take(self.tree, name)
+                self.listing.checksums[name] = stamps.make_stamp(self.tree, name)
             else:
                 self.listing.checksums.pop(name, None)
 
@@ -98,7 +98,7 @@ class Inventory:
         checksums = {}
         for name in self.listing.files:
             if (self.original / name).is_file() and not _is_by_product(name):
-                checksums[name] = stamps.take(self.original, name)
+                checksums[name] = stamps.make_stamp(self.original, name)
         return checksums
 
     def inspect(self) -> tuple[list[str], list[str]]:
@@ -160,7 +160,7 @@ class Inventory:
         checksums = {}
         for name in [*self.listing.products, *self._list_build_folder()]:
             if name.endswith(suffixes) and os.path.isfile(f"{self.tree}/{name}"):
-                checksums[name] = stamps.take(self.tree, name, self.listing.generated.get(name, ()))
+                checksums[name] = stamps.make_stamp(self.tree, name, self.listing.generated.get(name, ()))
         return checksums
 
     def _list_build_folder(self) -> list[str]:

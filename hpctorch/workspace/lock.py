@@ -60,7 +60,7 @@ class Owner:
         if self.is_local:
             return _read_start_time(self.pid) == self.born
         if self.job:
-            return not client.state(self.job).is_over
+            return not client.query_job_state(self.job).is_over
         return True  # nothing tells whether a process on another host has ended
 
 
@@ -80,7 +80,7 @@ class Lock:
             return number, None
         return number, Owner(**json.loads(content))
 
-    def holder(self) -> Owner | None:
+    def find_holder(self) -> Owner | None:
         """Return the lock's owner, or None if the lock is free or its owner is gone."""
         _, owner = self._read_newest()
         if owner and owner.is_alive():
@@ -96,7 +96,7 @@ class Lock:
         while self.held is None:
             number, owner = self._read_newest()
             if owner and owner.run != me.run and owner.is_alive():
-                raise self.busy(owner)
+                raise self.make_busy_error(owner)
             self._try_to_claim(number + 1, me)
         for old in self.folder.glob("[0-9]*"):
             if int(old.name) < int(self.held.name) - 1:
@@ -116,7 +116,7 @@ class Lock:
         finally:
             draft.unlink(missing_ok=True)
 
-    def busy(self, owner: Owner) -> WorkspaceBusy:
+    def make_busy_error(self, owner: Owner) -> WorkspaceBusy:
         """Make the error that says who holds the lock, and what to do about it."""
         if owner.is_local or owner.job:
             advice = "wait for it, or stop it with `hpctorch cancel`"

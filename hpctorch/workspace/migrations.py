@@ -20,7 +20,7 @@ from hpctorch.plan.layout import Layout
 from hpctorch.plan.variables import is_on
 from hpctorch.secrets import HIDDEN
 from hpctorch.site.mpi_backend import PACKAGE as BACKEND_PACKAGE
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 if TYPE_CHECKING:
     from hpctorch.workspace.inventory import Inventory
@@ -108,9 +108,9 @@ def predates_seals(manifest: Manifest) -> bool:
 
 def describe_damage_without_seal(manifest: Manifest) -> str:
     """Check that a build of generation 1 still has the torch that was built. Return an empty string if it has."""
-    for dist_info in prefixes.distributions(Path(manifest.prefix)):
+    for dist_info in prefixes.list_distributions(Path(manifest.prefix)):
         # pip notes which file it installed, unless the file came from an index.
-        origin = text_of(dist_info / "direct_url.json")
+        origin = read_text_or_empty(dist_info / "direct_url.json")
         if f"torch-{manifest.packages['torch'].fingerprint}/" in origin:
             return ""
     return "its torch has been removed or replaced"
@@ -156,7 +156,7 @@ def add_missing_checksums(inventory: Inventory, identity: str) -> None:
 
 def find_build_in_activate_script(venv: Path) -> Path | None:
     """Migrate a venv that names its build only in its activate script."""
-    found = re.search(r"(/\S+/builds/[^/\s]+)/activate\.sh", text_of(venv / "bin/activate"))
+    found = re.search(r"(/\S+/builds/[^/\s]+)/activate\.sh", read_text_or_empty(venv / "bin/activate"))
     if found is None:
         return None
     return Path(found[1])

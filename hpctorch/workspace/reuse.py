@@ -13,9 +13,9 @@ from hpctorch.cluster.description import Host
 from hpctorch.envs import wheels
 from hpctorch.plan import identity
 from hpctorch.plan.identity import KeyInputs
-from hpctorch.plan.planner import PackagePlan, Plan, dry_plan
+from hpctorch.plan.planner import PackagePlan, Plan, make_dry_plan
 from hpctorch.site.expand import expand
-from hpctorch.site.lookup import xdg_folder
+from hpctorch.site.lookup import get_xdg_folder
 from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
 from hpctorch.sources import folders
@@ -25,14 +25,14 @@ from hpctorch.system.executor import Executor
 from hpctorch.workspace.manifest import BuiltPackage
 from hpctorch.workspace.state import Workspace
 from hpctorch.workspace.store import Damaged, Entry, Store, StoredWheel
-from hpctorch.workspace.wheel_folder import lacks_of, wheel_of
+from hpctorch.workspace.wheel_folder import find_wheel, read_lacks
 
 
 def locate_user_store(environ: Mapping[str, str]) -> Path:
-    return xdg_folder(environ, "XDG_CACHE_HOME", ".cache") / "store"
+    return get_xdg_folder(environ, "XDG_CACHE_HOME", ".cache") / "store"
 
 
-def stores_of(site: Site, environ: Mapping[str, str]) -> list[Store]:
+def list_stores(site: Site, environ: Mapping[str, str]) -> list[Store]:
     """Return a site's stores in search order. New wheels go into the last.
 
     The user's store follows a site's store that the user can only read.
@@ -47,18 +47,18 @@ def stores_of(site: Site, environ: Mapping[str, str]) -> list[Store]:
     return [site_store, Store(locate_user_store(environ))]
 
 
-def earlier_wheel(workspace: Workspace, package: PackagePlan) -> tuple[Path, BuiltPackage] | None:
+def find_earlier_wheel(workspace: Workspace, package: PackagePlan) -> tuple[Path, BuiltPackage] | None:
     """Find an undamaged copy of the planned wheel in a verified build of the workspace."""
     for build_id in workspace.verified():
         built = workspace.manifest(build_id).packages.get(package.name)
         if built and built.fingerprint == package.fingerprint:
             wheel = workspace.layout.builds / build_id / "wheels" / built.wheel
-            if wheel.is_file() and files.digest(wheel) == built.sha256:
+            if wheel.is_file() and files.compute_sha256(wheel) == built.sha256:
                 return wheel, built
     return None
 
 
-def nearest(
+def find_nearest_wheel(
     stores: list[Store],
     package: str,
     inputs: KeyInputs,
@@ -67,29 +67,29 @@ def nearest(
     """Find the stored wheel that differs least from `inputs`. Return its entry and the differences."""
     candidates = []
     for store in stores:
-        for entry in store.entries(package):
+        for entry in store.list_entries(package):
             with contextlib.suppress(Damaged):
-                differences = identity.differences(inputs, inputs_of(entry.record()))
+                differences = identity.describe_input_differences(inputs, inputs_of(entry.record()))
                 candidates.append((entry, differences))
     return min(candidates, key=lambda candidate: len("".join(candidate[1])), default=None)
 
 
 def store_wheel(store: Store, host: Host, plan: Plan, package: PackagePlan) -> None:
     """Add a wheel to a store, once the wheel has been installed and has passed verify."""
-    origins = identity.own_folders(host.site, plan.environment)
+    origins = identity.get_relocatable_folders(host.site, plan.environment)
     links = _list_outside_libraries(host, plan, package, origins.values())
     earlier = store.entry(package.key)
     if earlier and not _has_same_links(earlier, links):
         earlier.remove()
-    request = asked(host.profile, package.name, host.caller)
+    request = collect_early_inputs(host.profile, package.name, host.caller)
     details = {
         "parts": package.inputs,
         "asked": request,
         "origins": origins,
         "links": links,
-        "lacks": lacks_of(package),
+        "lacks": read_lacks(package),
     }
-    store.add(package.key, wheel_of(package), details)
+    store.add(package.key, find_wheel(package), details)
     if store.root == locate_user_store(host.caller):  # a home has a small quota
         list(store.prune(size_limit=data.packages().own_store_gigabytes * 2**30))
 
@@ -99,11 +99,11 @@ def _list_outside_libraries(host: Host, plan: Plan, package: PackagePlan, own_fo
 
     They are listed by their real names, which hold their versions. A GPU's driver belongs to the node, and is left out.
     """
-    executor = Executor({**host.shell.env, **host.compile_variables(plan, plan.first)})
+    executor = Executor({**host.shell.env, **host.make_compile_variables(plan, plan.first)})
     linked = set()
-    for binary in wheels.binaries_of(wheel_of(package), plan.site_packages(plan.prefix)):
-        found = loader.resolved(executor, binary)
-        for name in elf.needed(binary):
+    for binary in wheels.list_wheel_binaries(find_wheel(package), plan.site_packages(plan.prefix)):
+        found = loader.resolve_libraries(executor, binary)
+        for name in elf.read_needed_libraries(binary):
             if name in found:
                 linked.add(Path(found[name]).resolve())
     real_folders = [Path(folder).resolve() for folder in own_folders]
@@ -123,17 +123,17 @@ def _has_same_links(entry: Entry, links: list[str]) -> bool:
         return False
 
 
-def asked(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
+def collect_early_inputs(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
     """Collect the inputs of a package's wheel, as far as they can be told before any download."""
     site = profile.site(environ)
-    plan = dry_plan(site)
+    plan = make_dry_plan(site)
     modules = {}
     if site.modules:
         modules = dict.fromkeys(site.modules.load, "")
     groups: dict[str, Mapping[str, object]] = {
         "modules": modules,
         "conda packages": dict.fromkeys(plan.install.conda, ""),
-        identity.NODE: {"": site.container or toolchain.platform_name()},
+        identity.NODE: {"": site.container or toolchain.describe_platform()},
     }
     skipped = [site.paths.workspace, site.paths.cache]
     for package in (plan.first, plan.packages[name]):
@@ -142,7 +142,7 @@ def asked(profile: Profile, name: str, environ: Mapping[str, str]) -> KeyInputs:
         groups[f"{whose}patches"] = _hash_patches(package, environ)
         groups[f"{whose}variables"] = package.shaping
     recipe = plan.first.inputs[identity.RECIPE]
-    return {**identity.digested(groups, {"workspace": str(site.paths.workspace)}), identity.RECIPE: recipe}
+    return {**identity.digest_groups(groups, {"workspace": str(site.paths.workspace)}), identity.RECIPE: recipe}
 
 
 def _hash_patches(package: PackagePlan, environ: Mapping[str, str]) -> dict[str, object]:
@@ -151,7 +151,7 @@ def _hash_patches(package: PackagePlan, environ: Mapping[str, str]) -> dict[str,
     for patch in package.patches:
         path = Path(expand(patch, environ, strict=False))
         if path.is_file():
-            digests[path.name] = files.digest(path)
+            digests[path.name] = files.compute_sha256(path)
         else:
             digests[path.name] = False
     return digests
@@ -162,7 +162,7 @@ def _describe_sources(package: PackagePlan, environ: Mapping[str, str], skipped:
     source = package.source
     location = expand(source.location, environ, strict=False)
     if source.kind == "folder" and os.path.isdir(location):
-        return folders.folder_state(Git(Executor(environ)), Path(location), skipped)
+        return folders.read_folder_state(Git(Executor(environ)), Path(location), skipped)
     if source.ref:
         return location, source.ref
     if source.kind == "backend":

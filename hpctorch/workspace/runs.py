@@ -81,7 +81,7 @@ class RunRecord:
         self.read()
 
     @classmethod
-    def latest(cls, layout: Layout) -> RunRecord | None:
+    def find_latest(cls, layout: Layout) -> RunRecord | None:
         """Return the workspace's latest run. Return None if there is none, or if it is another user's."""
         records = sorted(layout.runs.glob("*/outcome.json"), key=os.path.getmtime)
         if not records or not os.access(records[-1], os.R_OK):
@@ -98,7 +98,7 @@ class RunRecord:
     @property
     def job(self) -> str:
         """Return the id of the run's Slurm job, or an empty string if it has none."""
-        return files.text_of(self._job_file)
+        return files.read_text_or_empty(self._job_file)
 
     def record_job(self, job: str) -> None:
         files.write_text(self._job_file, job)

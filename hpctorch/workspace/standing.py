@@ -12,7 +12,7 @@ from hpctorch.envs import guard
 from hpctorch.errors import BuildError
 from hpctorch.finding import FAULT, UNCHECKED, WARNING, Finding
 from hpctorch.plan.layout import Layout
-from hpctorch.plan.versions import within
+from hpctorch.plan.versions import meets_specifier
 from hpctorch.probes.verify import CHECKS
 from hpctorch.workspace import integrity, migrations
 from hpctorch.workspace.integrity import SEAL
@@ -22,18 +22,18 @@ DAMAGED = "damaged"
 NO_GPU_YET = "has not run on a GPU"
 
 
-def concerns(folder: Path, manifest: Manifest) -> list[Finding]:
+def list_concerns(folder: Path, manifest: Manifest) -> list[Finding]:
     """List the faults and warnings about a build. Only a fault keeps `build` from having nothing to do."""
-    verify_again = verify_command(folder)
+    verify_again = format_verify_command(folder)
     findings = []
-    problem = damage(folder, manifest)
+    problem = describe_damage(folder, manifest)
     if problem:
         fix = "run its `hpctorch build` command again, which repairs it from its wheels"
         findings.append(Finding(DAMAGED, FAULT, problem, fix=fix))
     if manifest.failure:
         fix = f"if the cause was on that node, run: {verify_again}"
         findings.append(Finding("failed", FAULT, manifest.failure, fix=fix))
-    findings += recalls(manifest)
+    findings += find_recalls(manifest)
     findings += [finding for finding in manifest.verify if finding.level == WARNING and finding.name in CHECKS]
     if manifest.awaits_gpu:
         fix = f"run this on a node with a GPU: {verify_again}"
@@ -41,17 +41,17 @@ def concerns(folder: Path, manifest: Manifest) -> list[Finding]:
     return findings
 
 
-def of_folder(folder: Path) -> list[Finding]:
+def check_build(folder: Path) -> list[Finding]:
     """List the faults and warnings about the build in a folder, whose manifest may be gone or unreadable."""
     if not os.path.lexists(folder / MANIFEST) and os.access(folder, os.X_OK):
         return [Finding(DAMAGED, FAULT, f"its {MANIFEST} is gone", fix="run its `hpctorch build` command again")]
     try:
-        return concerns(folder, Manifest.read(folder))
+        return list_concerns(folder, Manifest.read(folder))
     except (BuildError, PermissionError) as error:
         return [Finding("manifest", UNCHECKED, str(error))]
 
 
-def of_python(survey: Survey, active_build: str) -> list[Finding]:
+def check_build_of_python(survey: Survey, active_build: str) -> list[Finding]:
     """List the faults and warnings about the build that `doctor`'s Python belongs to, directly or through a venv."""
     python = Path(survey.facts["python"]).resolve()
     candidates = [python.parent.parent.parent]  # a build's Python is env/bin/python
@@ -64,7 +64,7 @@ def of_python(survey: Survey, active_build: str) -> list[Finding]:
             continue
         prefix = Path(manifest.prefix).resolve()
         if python.is_relative_to(prefix) or not prefix.exists():
-            findings = concerns(folder, manifest)
+            findings = list_concerns(folder, manifest)
             if survey.torch and not Path(survey.torch["path"]).resolve().is_relative_to(prefix):
                 summary = f"another torch is imported in place of build {manifest.id}'s"
                 findings.append(Finding("torch", FAULT, summary, survey.torch["path"], "uninstall that copy"))
@@ -72,20 +72,20 @@ def of_python(survey: Survey, active_build: str) -> list[Finding]:
     return []
 
 
-def verify_command(folder: Path) -> str:
+def format_verify_command(folder: Path) -> str:
     """Return the command line that verifies the build in a folder."""
     return f"hpctorch verify --workspace {folder.parent.parent} --build {folder.name}"
 
 
-def why_not_published(folder: Path) -> str:
+def explain_not_published(folder: Path) -> str:
     """Explain that a GPU build must run on a GPU before it can be published."""
     return (
         f"build {folder.name} {NO_GPU_YET}, and cannot be published until it has.\n"
-        f"On a node with a GPU, run: {verify_command(folder)}\nThen run this command again."
+        f"On a node with a GPU, run: {format_verify_command(folder)}\nThen run this command again."
     )
 
 
-def damage(folder: Path, manifest: Manifest) -> str:
+def describe_damage(folder: Path, manifest: Manifest) -> str:
     """Say what is wrong with a build's files. Return an empty string if they are as they were installed."""
     prefix = Path(manifest.prefix)
     made_in = Layout.around(prefix.parent).root
@@ -124,7 +124,7 @@ def _list_required_files(manifest: Manifest) -> list[str]:
     return names
 
 
-def recalls(manifest: Manifest) -> Iterator[Finding]:
+def find_recalls(manifest: Manifest) -> Iterator[Finding]:
     """Yield a warning for each fault in data/recalls.yaml that a build has."""
     for recall in data.recalls().faults:
         if _is_recalled(manifest, recall):
@@ -138,7 +138,7 @@ def _is_recalled(manifest: Manifest, recall: Recall) -> bool:
         return False
     first_package = next(iter(manifest.packages.values()))
     variables = first_package.variables
-    if not within(manifest.expectations.version, recall.torch):
+    if not meets_specifier(manifest.expectations.version, recall.torch):
         return False
     if recall.names_backend is not None and recall.names_backend != bool(manifest.mpi_backend):
         return False

@@ -103,12 +103,14 @@ class Workspace:
     def exists(self) -> bool:
         """Tell whether the folder is a workspace, or what a purge has left of one."""
         layout = self.layout
-        is_begun = layout.lock.is_dir() and layout.runs.is_dir() and files.text_of(layout.gitignore) == IGNORE_ALL
-        if is_begun or '"steps"' in files.text_of(layout.record):
+        is_begun = (
+            layout.lock.is_dir() and layout.runs.is_dir() and files.read_text_or_empty(layout.gitignore) == IGNORE_ALL
+        )
+        if is_begun or '"steps"' in files.read_text_or_empty(layout.record):
             return True
         # A purge takes the files that nothing has read. Jobs read activate.sh, and the folders usually stay.
         scripts = layout.builds.glob("*/activate.sh")
-        if any("hpctorch_activate" in files.text_of(script) for script in scripts):
+        if any("hpctorch_activate" in files.read_text_or_empty(script) for script in scripts):
             return True
         has_own_folders = layout.runs.is_dir() and layout.tools_bin.is_dir() and layout.wheels.is_dir()
         return has_own_folders or any(layout.builds.glob("*/env/lib/python3.*/site-packages/_hpctorch_guard.pth"))
@@ -134,7 +136,7 @@ class Workspace:
         self.layout.logs.mkdir(exist_ok=True)
 
     @contextlib.contextmanager
-    def with_its_umask(self) -> Iterator[None]:
+    def use_private_umask(self) -> Iterator[None]:
         """Make a guarded workspace's new files private inside this block, whichever program makes them."""
         if not self.state.is_guarded:
             yield
@@ -167,7 +169,7 @@ class Workspace:
         manifests = sorted(self.layout.builds.glob(f"*/{MANIFEST}"), key=os.path.getmtime)
         return [path.parent.name for path in manifests]
 
-    def once_verified(self) -> list[str]:
+    def list_once_verified(self) -> list[str]:
         """List the builds that may ever have been verified, including those whose manifest is gone."""
         folders = sorted(path for path in self.layout.builds.glob("*") if path.is_dir())
         return [folder.name for folder in folders if not (folder / UNFINISHED).exists()]
@@ -192,7 +194,7 @@ def require_build(build_id: str, known: list[str]) -> None:
         raise UsageError(f"there is no build '{build_id}'; {suggest(build_id, known)}")
 
 
-def full_id(start: str, known: list[str]) -> str:
+def expand_build_id(start: str, known: list[str]) -> str:
     """Expand a prefix of a build id or of its hash. Raise UsageError unless exactly one build matches."""
     matches = [name for name in known if name.startswith(start) or name.rpartition("-")[2].startswith(start)]
     if len(matches) == 1:

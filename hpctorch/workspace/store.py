@@ -64,7 +64,7 @@ class Entry:
             raise Damaged("other users can write to it")
         copy = Path(shutil.copyfile(wheel, folder / wheel.name))
         # The checksum is taken of the copy, which nobody else can change.
-        if files.digest(copy) != record.sha256:
+        if files.compute_sha256(copy) != record.sha256:
             raise Damaged("its wheel has the wrong checksum")
         with contextlib.suppress(OSError):  # a shared store is read-only
             os.utime(self.folder)
@@ -152,7 +152,7 @@ class Store:
             return None
         return Entry(self.root / name)
 
-    def entries(self, package: str = "*") -> list[Entry]:
+    def list_entries(self, package: str = "*") -> list[Entry]:
         """List the entries of a package, or of all packages. The most recently used comes first."""
         if not os.access(self.root, os.R_OK):
             return []
@@ -170,7 +170,7 @@ class Store:
         fresh.mkdir(0o700)
         try:
             copy = Path(shutil.copyfile(wheel, fresh / wheel.name))
-            files.write_record(fresh / RECORD, StoredWheel(copy.name, files.digest(wheel), **details))
+            files.write_record(fresh / RECORD, StoredWheel(copy.name, files.compute_sha256(wheel), **details))
             _share_like_store(copy, status, is_folder=False)
             _share_like_store(fresh / RECORD, status, is_folder=False)
             _share_like_store(fresh, status, is_folder=True)
@@ -192,7 +192,7 @@ class Store:
             if now - leftover.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 files.remove(leftover)
         kept_size = 0
-        for entry in self.entries():
+        for entry in self.list_entries():
             if not (entry.folder / RECORD).exists():
                 continue
             size = sum(path.stat().st_size for path in entry.folder.iterdir())

@@ -147,7 +147,7 @@ class SourceTree:
     def link_into(self, site_packages: Path) -> None:
         """Link the installed package to its sources. Only an editable tree has anything to link."""
 
-    def in_users_words(self, text: str) -> str:
+    def map_paths_to_checkout(self, text: str) -> str:
         """Rewrite the paths in a compiler's output for the log. Only an editable tree has any to rewrite."""
         return text
 
@@ -161,10 +161,10 @@ class SourceTree:
     def _run_and_list_writes(self, work: Callable[[], None]) -> list[str]:
         """Run `work`, and return the sources that were written or deleted meanwhile."""
         watched = sorted(self.inventory.listing.checksums.keys() - data.compiling().borrowed)
-        before = stamps.write_times(self.folder, watched)
+        before = stamps.read_ctimes(self.folder, watched)
         with self.inventory.track_products():
             work()
-        after = stamps.write_times(self.folder, watched)
+        after = stamps.read_ctimes(self.folder, watched)
         return [name for name in watched if after[name] != before[name]]
 
     def _read_checksums(self, names: Sequence[str]) -> dict[str, int]:
@@ -172,7 +172,7 @@ class SourceTree:
         checksums = {}
         for name in names:
             if not any(fnmatchcase(name, pattern) for pattern in data.compiling().dated):
-                _, _, checksum = stamps.take(self.folder, name)
+                _, _, checksum = stamps.make_stamp(self.folder, name)
                 checksums[name] = checksum
         return checksums
 
@@ -194,7 +194,7 @@ class SourceTree:
         """Save edits as a patch. Its name holds its digest, so no patch replaces another and none is there twice."""
         draft = self.layout.edits / f".{self.folder.name}.patch"
         inventory.write_patch(names, draft, self.git)
-        patch = draft.with_name(f"{self.folder.name}-{files.digest(draft)[:12]}.patch")
+        patch = draft.with_name(f"{self.folder.name}-{files.compute_sha256(draft)[:12]}.patch")
         return draft.replace(patch)
 
     def _set_generated_aside(self, names: Sequence[str]) -> Diagnosed:

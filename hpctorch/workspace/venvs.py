@@ -20,18 +20,18 @@ def register(layout: Layout, build_id: str, venv: Path) -> None:
         files.replace_symlink(layout.venvs / build_id / fingerprint(venv), venv)
 
 
-def on_build(layout: Layout, build_id: str) -> list[Path]:
+def list_venvs(layout: Layout, build_id: str) -> list[Path]:
     """List the venvs of a build that still exist, and have not been made again on another build."""
     registered = sorted(link.readlink() for link in (layout.venvs / build_id).glob("[!.]*"))
     found = []
     for venv in registered:
-        build = build_of(venv)
+        build = find_build(venv)
         if build and build.name == build_id:
             found.append(venv)
     return found
 
 
-def build_of(venv: Path) -> Path | None:
+def find_build(venv: Path) -> Path | None:
     """Find the build that `hpctorch venv` made a venv on. Return None for any other folder."""
     link = venv / BUILD_LINK
     if link.is_symlink():

@@ -13,7 +13,7 @@ LACKS = "lacks"  # a line for each feature that the official wheel has and this 
 STORABLE = "storable"  # it was compiled here, from exactly the sources that its key names
 
 
-def wheel_of(package: PackagePlan) -> Path:
+def find_wheel(package: PackagePlan) -> Path:
     return next(package.wheel_folder.glob("*.whl"))
 
 
@@ -22,23 +22,23 @@ def has_wheel(package: PackagePlan) -> bool:
 
     The folder is named by the fingerprint, so a wheel also serves a return to earlier settings.
     """
-    wheel_name = files.text_of(package.wheel_folder / COMPLETE)
+    wheel_name = files.read_text_or_empty(package.wheel_folder / COMPLETE)
     return (package.wheel_folder / wheel_name).is_file()
 
 
 def is_wheel_unchanged(package: PackagePlan) -> bool:
     """Tell whether the wheel is still as it was made. Return True if its folder records no hash."""
     recorded = package.wheel_folder / SHA256
-    return not recorded.exists() or files.text_of(recorded) == files.digest(wheel_of(package))
+    return not recorded.exists() or files.read_text_or_empty(recorded) == files.compute_sha256(find_wheel(package))
 
 
-def lacks_of(package: PackagePlan) -> list[str]:
+def read_lacks(package: PackagePlan) -> list[str]:
     """List the features that the official wheel has and this package's wheel does not."""
-    return files.text_of(package.wheel_folder / LACKS).splitlines()
+    return files.read_text_or_empty(package.wheel_folder / LACKS).splitlines()
 
 
 def mark_complete(package: PackagePlan, lacks: Sequence[str] = ()) -> None:
     """Record what a finished wheel lacks and what its hash is, and mark its folder as complete."""
     files.write_text(package.wheel_folder / LACKS, "\n".join(lacks))
-    files.write_text(package.wheel_folder / SHA256, files.digest(wheel_of(package)))
-    files.write_text(package.wheel_folder / COMPLETE, wheel_of(package).name)
+    files.write_text(package.wheel_folder / SHA256, files.compute_sha256(find_wheel(package)))
+    files.write_text(package.wheel_folder / COMPLETE, find_wheel(package).name)

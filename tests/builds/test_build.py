@@ -173,7 +173,7 @@ def test_packed_wheels_run_on_two_ranks_while_the_workspace_is_away(user):
     run(tool("python311", "python=3.11") / "bin/python", "-m", "venv", venv)
     user.run(venv / "bin/pip", "install", "--no-compile", "--no-cache-dir", "numpy", *packed["wheels"])
     assert not any(
-        str(user.workspace) in " ".join(elf.search_path(path) or []) for path in venv.glob("lib/*/*/torch*/**/*.so")
+        str(user.workspace) in " ".join(elf.read_rpath(path) or []) for path in venv.glob("lib/*/*/torch*/**/*.so")
     )
     program = "import torch, torchvision; d = torch.distributed; d.init_process_group('mpi'); t = torch.tensor([1.0])"
     away = user.workspace.rename(user.folder / "away")

@@ -51,7 +51,7 @@ def test_in_place_installs_into_the_environment_with_a_micromamba_of_its_own(use
     assert "installing micromamba" in user.hpctorch("build", "--site", site).stderr
     assert run(existing / "bin/python", "-c", "import torch; print(torch.__version__)").stdout == "2.6.0+mpi\n"
     assert user.python("import sys; print(sys.prefix)") == str(existing)
-    assert not {"cmake", "ccache"} & set(prefixes.records(existing))
+    assert not {"cmake", "ccache"} & set(prefixes.read_conda_records(existing))
     assert "nothing to do" in user.hpctorch("build", "--site", site).stdout
     assert sorted(os.listdir(user.home / ".conda")) == ["envs"]
 
@@ -104,6 +104,6 @@ def test_a_sites_conda_or_mamba_writes_neither_to_base_nor_to_home(user, program
     manager.install(user.folder / "first", ["ca-certificates"])
     manager.clone(user.folder / "first", user.folder / "second", offline=True)
     manager.drop(user.folder / "second", ["tzdata"])
-    assert list(prefixes.records(user.folder / "second")) == ["ca-certificates"]
+    assert list(prefixes.read_conda_records(user.folder / "second")) == ["ca-certificates"]
     assert os.listdir(user.home) == [".condarc"]
     assert {path for path in snapshot(root) if path.suffix != ".pyc"} == before

@@ -55,7 +55,7 @@ def test_it_builds_and_verifies_against_the_relocated_mpi(user):
     assert "submitted job" in user.said
     assert f"from {user.workspace}/mpi/" in next(line for line in user.said.splitlines() if "loads-mpi" in line)
     library = next(user.current.glob("env/lib/*/site-packages/torch/lib/libtorch_cpu.so"))
-    assert elf.search_path(library)[0].endswith("/ompi/lib")
+    assert elf.read_rpath(library)[0].endswith("/ompi/lib")
     launch = ["mpirun", "--oversubscribe", "-n", "2", "python", "-c", ALL_REDUCE]
     assert user.run(user.current / "run", *launch).stdout.count("[2.0]") == 2
 
@@ -97,9 +97,9 @@ def test_docker_and_podman_run_as_the_caller(monkeypatch):
     """Only their command lines: there is no engine to test against."""
     monkeypatch.setattr("os.getuid", lambda: 1000)
     docker = Container("docker://image", "docker", binds=["/data"])
-    words = container.command(docker, "docker", "image", ["/ws", "/ws/cache"], "cuda", isolated=True)
+    words = container.make_container_prefix(docker, "docker", "image", ["/ws", "/ws/cache"], "cuda", isolated=True)
     assert [word for word in words if word.startswith("--volume")] == ["--volume=/data:/data", "--volume=/ws:/ws"]
     assert any(word.startswith("--user=1000:") for word in words)
-    assert "--userns=keep-id" in container.command(
+    assert "--userns=keep-id" in container.make_container_prefix(
         replace(docker, runtime="podman"), "podman", "image", [], "", isolated=True
     )

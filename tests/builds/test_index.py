@@ -18,7 +18,7 @@ from hpctorch.envs.pip import Pip
 from hpctorch.errors import BuildError
 from hpctorch.plan.facts import Toolchain
 from hpctorch.providers.official_wheels import OfficialWheels
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.system.executor import Executor, Log
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -66,7 +66,7 @@ class Site:
 
     def install(self, *settings, toolkit=""):
         settings = ["torch.prebuilt=true", "torch.version=2.10.0", "torchvision=false", *settings]
-        site = load("local", settings, {}).site({}, {})
+        site = load_site_profile("local", settings, {}).site({}, {})
         host = SimpleNamespace(site=site, toolchain=replace(Toolchain("cc", "c++"), gpu_release=toolkit))
         return OfficialWheels(host, self.make_pip(), PYTHON).install()
 

@@ -3,7 +3,7 @@
 import pytest
 from support import HPCTORCH, ROOT, User, mapped, miniature, other_open_mpi, run, wait_for, write
 
-from hpctorch.site.load import load
+from hpctorch.site.load import load_site_profile
 from hpctorch.system import elf
 
 # GCC 12 needs a newer libstdc++ than this. Newer builds of the others would bring one.
@@ -31,7 +31,7 @@ def user(tmp_path, slurm):
 
 
 def stand_in_modules(user, site, contents):
-    for name in load(site, environ={}).tree["modules"]["load"]:
+    for name in load_site_profile(site, environ={}).tree["modules"]["load"]:
         write(user.folder / "modules" / name, f"#%Module\n{contents.get(name.partition('/')[0], '')}\n")
 
 
@@ -42,7 +42,9 @@ def sets(user, *settings):
 
 def assert_it_runs_on_the_sites_own(user, said):
     assert "libstdc++.so.6.0.29 lacks GLIBCXX_3.4.30" in said
-    assert elf.newest(elf.defined_versions(user.current / "env/lib/libstdc++.so.6.0.29"), "GLIBCXX") == (3, 4, 29)
+    assert elf.find_newest_version(
+        elf.read_defined_versions(user.current / "env/lib/libstdc++.so.6.0.29"), "GLIBCXX"
+    ) == (3, 4, 29)
     assert user.python(mapped("libstdc++")).startswith(str(user.current))
     assert user.python(mapped("libmpi.so")).startswith(str(other_open_mpi()))
     assert user.python(PROOF) == "42"

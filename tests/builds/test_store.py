@@ -68,10 +68,10 @@ def test_a_second_workspace_takes_what_is_whole_and_rebuilds_what_is_damaged(use
     assert "wrong checksum" in said
     assert "compiling torchvision" in said
     assert "verify: done" in said
-    assert Store(user.store).entries("torchvision")[0].copy_wheel(user.folder).exists()
+    assert Store(user.store).list_entries("torchvision")[0].copy_wheel(user.folder).exists()
 
     assert user.python(mapped("libopenblas")).startswith(str(user.current))
-    search = elf.search_path(next(user.workspace.glob("staged/torch/lib/*.so")))
+    search = elf.read_rpath(next(user.workspace.glob("staged/torch/lib/*.so")))
     assert f"{user.workspace}/env/lib" in search
     assert f"{user.folder}/ws/" not in ":".join(search)
 
@@ -102,8 +102,8 @@ def test_a_sites_read_only_store_is_read_and_the_users_own_takes_the_rest(user):
     read_only = ["unshare", "-rm", "sh", "-c", f'mount --bind -o ro {shared} {shared} && exec "$@"', "-"]
     said = user.run(*read_only, HPCTORCH, *words, "--set", "torchvision.env.NEW=1").stderr
     assert f"taking torch from {shared}" in said
-    assert [entry.folder.name.split("-")[0] for entry in Store(user.store).entries()] == ["torchvision"]
+    assert [entry.folder.name.split("-")[0] for entry in Store(user.store).list_entries()] == ["torchvision"]
 
     assert "removed 0 wheel" in user.hpctorch("clean", "--store").stdout
     assert "removed 1 wheel" in user.hpctorch("clean", "--store", "0").stdout
-    assert len(Store(shared).entries()) == 2
+    assert len(Store(shared).list_entries()) == 2

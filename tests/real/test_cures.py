@@ -21,12 +21,12 @@ def tree(tmp_path):
 
 
 def test_every_cure_fits_and_applying_it_again_changes_nothing(tree):
-    assert list(cures.needed(tree)) == NAMES
+    assert list(cures.find_needed_fixes(tree)) == NAMES
     cures.apply(tree, NAMES)
     once = {cure.file: (tree / cure.file).read_text() for cure in data.cures()}
     for cure in data.cures():
         assert all(new in once[cure.file] for new in cure.replace.values()), cure.name
-    assert list(cures.needed(tree)) == NAMES
+    assert list(cures.find_needed_fixes(tree)) == NAMES
     cures.apply(tree, NAMES)
     assert {name: (tree / name).read_text() for name in once} == once
 

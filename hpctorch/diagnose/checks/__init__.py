@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from hpctorch.diagnose.checks import gpu, mpi, resources, sources, toolchain, versions
-from hpctorch.diagnose.checks.subject import Subject
+from hpctorch.diagnose.checks.subject import CheckContext
 from hpctorch.errors import BuildError
 from hpctorch.finding import FAULT, UNCHECKED, Finding
-from hpctorch.plan.routes import route_for
+from hpctorch.plan.routes import choose_route
 
-Check = Callable[[Subject], Iterator[Finding]]
+Check = Callable[[CheckContext], Iterator[Finding]]
 
 # Users write these names in `check.skip`, so the profile's schema lists them too.
 CHECKS: dict[str, Check] = {
@@ -41,9 +41,9 @@ CHECKS: dict[str, Check] = {
 }
 
 
-def run_checks(context: Subject) -> list[Finding]:
+def run_checks(context: CheckContext) -> list[Finding]:
     """Run the checks of the build's route, several at a time, and return their findings in order."""
-    names = route_for(context.site).checks or CHECKS
+    names = choose_route(context.site).checks or CHECKS
     findings = []
     with ThreadPoolExecutor(min(4, context.host.allowance.cpus + 1)) as pool:
         for check_findings in pool.map(partial(_run_check, context), names):
@@ -51,7 +51,7 @@ def run_checks(context: Subject) -> list[Finding]:
     return findings
 
 
-def _run_check(context: Subject, name: str) -> list[Finding]:
+def _run_check(context: CheckContext, name: str) -> list[Finding]:
     """Run one check in a scratch folder of its own, and put the check's name on its findings."""
     if name in context.site.check.skip:
         return [Finding(name, UNCHECKED, "skipped by check.skip")]

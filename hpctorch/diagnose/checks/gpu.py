@@ -6,33 +6,33 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, explain_failure, fault, ok
+from hpctorch.diagnose.checks.subject import PROGRAMS, CheckContext, explain_failure, fault, ok
 from hpctorch.diagnose.checks.toolchain import run_compiler
 from hpctorch.diagnose.checks.versions import judge_version
 from hpctorch.finding import Finding
-from hpctorch.plan.variables import library_folder
+from hpctorch.plan.variables import get_library_folder
 from hpctorch.site.model import Gpu
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 EXTENSION_BUILDER = "torch/utils/cpp_extension.py"
 
 
-def _get_cuda_settings(context: Subject) -> Gpu | None:
+def _get_cuda_settings(context: CheckContext) -> Gpu | None:
     gpu = context.site.gpu
     if gpu and gpu.kind == "cuda":
         return gpu
     return None
 
 
-def _locate_nvcc(context: Subject) -> str:
+def _locate_nvcc(context: CheckContext) -> str:
     return f"{context.toolchain.gpu_home}/bin/nvcc"
 
 
-def _locate_cuda_headers(context: Subject) -> Path:
+def _locate_cuda_headers(context: CheckContext) -> Path:
     return Path(context.toolchain.gpu_target or context.toolchain.gpu_home, "include")
 
 
-def check_cuda(context: Subject) -> Iterator[Finding]:
+def check_cuda(context: CheckContext) -> Iterator[Finding]:
     """Check that nvcc runs, matches the CUDA headers, and has a version that this torch supports."""
     if not _get_cuda_settings(context):
         return
@@ -52,14 +52,14 @@ def check_cuda(context: Subject) -> Iterator[Finding]:
 
 def _read_header_release(header: Path) -> str | None:
     """Read the CUDA release from CUDART_VERSION, in which 12040 stands for 12.4."""
-    match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", text_of(header))
+    match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", read_text_or_empty(header))
     if not match:
         return None
     code = int(match[1])
     return f"{code // 1000}.{code % 1000 // 10}"
 
 
-def check_nvcc(context: Subject) -> Iterator[Finding]:
+def check_nvcc(context: CheckContext) -> Iterator[Finding]:
     """Check that nvcc has every architecture of cuda.arch, and compiles a kernel with the host compiler."""
     cuda = _get_cuda_settings(context)
     if not cuda:
@@ -97,7 +97,7 @@ def _format_gencode_flag(arch: str) -> str:
     return f"-gencode=arch=compute_{number},code=sm_{number}"
 
 
-def _check_torchvision_architectures(context: Subject, architectures: Iterable[str]) -> Iterator[Finding]:
+def _check_torchvision_architectures(context: CheckContext, architectures: Iterable[str]) -> Iterator[Finding]:
     """Yield a fault for each architecture that is unknown to torch's extension builder, which builds torchvision."""
     match = re.search(r"supported_arches = \[([^]]*)\]", context.read_source(EXTENSION_BUILDER))
     if not match or not context.site.torchvision:
@@ -111,7 +111,7 @@ def _check_torchvision_architectures(context: Subject, architectures: Iterable[s
             yield fault(summary, evidence, fix)
 
 
-def check_cudnn(context: Subject) -> Iterator[Finding]:
+def check_cudnn(context: CheckContext) -> Iterator[Finding]:
     cuda = _get_cuda_settings(context)
     if not cuda or not context.is_on("USE_CUDNN"):
         return
@@ -123,16 +123,16 @@ def check_cudnn(context: Subject) -> Iterator[Finding]:
         yield fault("no cuDNN was found", evidence, fix)
 
 
-def check_nccl(context: Subject) -> Iterator[Finding]:
+def check_nccl(context: CheckContext) -> Iterator[Finding]:
     cuda = _get_cuda_settings(context)
     if cuda and isinstance(cuda.nccl, str) and cuda.nccl and context.is_on("USE_NCCL"):
         yield _check_cuda_library(context, "nccl", cuda.nccl)
 
 
-def _check_cuda_library(context: Subject, name: str, root: str) -> Finding:
+def _check_cuda_library(context: CheckContext, name: str, root: str) -> Finding:
     """Link programs/NAME.c against the library under `root`, run the program, and judge the versions it prints."""
     fix = f"set cuda.{name} to the folder that has include/{name}.h and lib/lib{name}.so"
-    library = Path(library_folder(root, context.toolchain), f"lib{name}.so")
+    library = Path(get_library_folder(root, context.toolchain), f"lib{name}.so")
     for needed in (Path(root, f"include/{name}.h"), library):
         if not needed.exists():
             return fault(f"{root} does not contain {name}", f"there is no {needed}", fix)
@@ -146,7 +146,7 @@ def _check_cuda_library(context: Subject, name: str, root: str) -> Finding:
     return _judge_library_versions(context, name, root, result.out.split())
 
 
-def _judge_library_versions(context: Subject, name: str, root: str, versions: list[str]) -> Finding:
+def _judge_library_versions(context: CheckContext, name: str, root: str, versions: list[str]) -> Finding:
     """Judge the versions of a library's header, of the copy that loads and, if given, of the CUDA it was built for."""
     header_version, loaded_version, *built_for = versions
     fix = f"set cuda.{name} to one complete installation, and load no other"

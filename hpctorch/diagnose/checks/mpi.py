@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.diagnose.checks.subject import Subject, defer_to_job, explain_failure, fault, ok
+from hpctorch.diagnose.checks.subject import CheckContext, defer_to_job, explain_failure, fault, ok
 from hpctorch.diagnose.checks.toolchain import build_mpi_program, skip_for_broken_wrappers
 from hpctorch.finding import NOTE, WARNING, Finding
 from hpctorch.site.mpi_backend import UPSTREAM_FILE
-from hpctorch.slurm.ranks import two_ranks, with_launch_settings
+from hpctorch.slurm.ranks import make_launch_prefix, make_two_rank_prefix
 
 LAUNCH_SECONDS = 120
 CRAY_GPU_SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
@@ -20,7 +20,7 @@ USE_ONE_MPI = "load one MPI in modules.load, and take compilers.cc, compilers.cx
 OR_USE_NCCL = "or set mpi.gpu_aware: false and send GPU tensors over NCCL"
 
 
-def _read_mpi_facts(context: Subject, language: str) -> dict[str, str]:
+def _read_mpi_facts(context: CheckContext, language: str) -> dict[str, str]:
     """Build and run programs/mpi.c, and return what it prints. The result is empty if it cannot be built or run."""
     if not build_mpi_program(context, language).ok:
         return {}
@@ -57,7 +57,7 @@ def _header_matches_library(header: str, library: str) -> bool:
     return not _have_different_families(header, library)
 
 
-def check_mpi(context: Subject) -> Iterator[Finding]:
+def check_mpi(context: CheckContext) -> Iterator[Finding]:
     """Check that both wrappers' headers, the library that loads and the launcher belong to the same MPI."""
     c_facts = _read_mpi_facts(context, "c")
     cxx_facts = _read_mpi_facts(context, "c++")
@@ -89,7 +89,7 @@ def check_mpi(context: Subject) -> Iterator[Finding]:
         yield ok(library)
 
 
-def check_ranks(context: Subject) -> Iterator[Finding]:
+def check_ranks(context: CheckContext) -> Iterator[Finding]:
     """Check that the launcher starts two ranks in one MPI_COMM_WORLD."""
     if context.host.submits:
         yield defer_to_job("whether two ranks start")
@@ -104,11 +104,11 @@ def check_ranks(context: Subject) -> Iterator[Finding]:
         yield ok(f"two ranks start under `{context.site.mpi.launcher}`")
 
 
-def _launch_two_ranks(context: Subject) -> tuple[str, Finding | None]:
+def _launch_two_ranks(context: CheckContext) -> tuple[str, Finding | None]:
     """Run the built MPI program on two ranks. Return their output and None, or no output and a fault."""
-    launcher = two_ranks(context.site.mpi.launcher)
+    launcher = make_two_rank_prefix(context.site.mpi.launcher)
     executor = context.executor.with_env(context.site.run_env)
-    command = [*with_launch_settings(), *launcher, str(context.scratch / "c"), "start"]
+    command = [*make_launch_prefix(), *launcher, str(context.scratch / "c"), "start"]
     result = executor.capture(*command, cwd=context.scratch, timeout=LAUNCH_SECONDS)
     fix = "set mpi.launcher to a command that starts this MPI's ranks, such as mpirun or srun --mpi=pmix"
     if not result.ok:
@@ -122,7 +122,7 @@ def _launch_two_ranks(context: Subject) -> tuple[str, Finding | None]:
     return result.out, None
 
 
-def check_gpu_aware(context: Subject) -> Iterator[Finding]:
+def check_gpu_aware(context: CheckContext) -> Iterator[Finding]:
     """Check that this MPI takes GPU memory. Upstream's backend has its own test, which is read from the sources."""
     gpu = context.site.gpu
     if not (context.site.mpi.gpu_aware and gpu):
@@ -152,7 +152,7 @@ def check_gpu_aware(context: Subject) -> Iterator[Finding]:
         yield Finding("", NOTE, f"these sources have their own test for GPU-aware MPI; verify will try it on {library}")
 
 
-def _read_names_in_upstream_test(context: Subject) -> set[str]:
+def _read_names_in_upstream_test(context: CheckContext) -> set[str]:
     """Return the identifiers in cudaAwareMpiCheck, with which upstream's backend tests for a GPU-aware MPI."""
     source = context.read_source(UPSTREAM_FILE)
     function = "".join(re.findall(r"bool cudaAwareMpiCheck\(\) \{.*?\n\}", source, re.DOTALL))
@@ -165,7 +165,7 @@ def _is_stock_upstream_test(names: set[str]) -> bool:
     return "MPIX_Query_cuda_support" in names and names.issubset(data.checks().upstream_gpu_test)
 
 
-def _check_cray_gpu_switch(context: Subject, library: str) -> Finding:
+def _check_cray_gpu_switch(context: CheckContext, library: str) -> Finding:
     run_env = {**context.executor.env, **context.site.run_env}
     if run_env.get(CRAY_GPU_SWITCH) == "1":
         return ok(f"this torch takes GPU tensors over {library} when {CRAY_GPU_SWITCH} is 1, and it is")
@@ -173,7 +173,7 @@ def _check_cray_gpu_switch(context: Subject, library: str) -> Finding:
     return fault(f"this torch takes GPU tensors only when {CRAY_GPU_SWITCH} is 1", library, fix)
 
 
-def _check_ucx_has_cuda(context: Subject) -> Iterator[Finding]:
+def _check_ucx_has_cuda(context: CheckContext) -> Iterator[Finding]:
     """Warn if Open MPI sends through a UCX that was built without CUDA."""
     if "pml:ucx" not in context.capture("ompi_info", "--parsable").out:
         return
@@ -189,7 +189,7 @@ def _check_ucx_has_cuda(context: Subject) -> Iterator[Finding]:
     yield Finding("", WARNING, summary, "`ucx_info -b` has no cuda among its uct_MODULES", fix)
 
 
-def _check_open_mpi_enables_cuda(context: Subject) -> Finding:
+def _check_open_mpi_enables_cuda(context: CheckContext) -> Finding:
     """Check that an Open MPI which was built with CUDA also has CUDA switched on.
 
     Open MPI answers this question truly only on a node with a GPU.

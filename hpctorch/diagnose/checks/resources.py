@@ -10,20 +10,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.diagnose.checks.subject import Subject, defer_to_job, fault, ok
+from hpctorch.diagnose.checks.subject import CheckContext, defer_to_job, fault, ok
 from hpctorch.finding import UNCHECKED, WARNING, Finding
 from hpctorch.site.model import Site
 from hpctorch.slurm import batch
 from hpctorch.slurm import client as scheduler
 from hpctorch.system.executor import CommandResult
-from hpctorch.text import duration, size
+from hpctorch.text import format_duration, format_size
 
 MB = 2**20
 GB = 2**30
 MEMORY_UNITS = {"K": 2**10, "M": MB, "G": GB, "T": 2**40}
 
 
-def _estimate_need(context: Subject, resource: str) -> float:
+def _estimate_need(context: CheckContext, resource: str) -> float:
     """Estimate how much of a resource the build needs, in GB or as a number of files.
 
     The table's figures are for all of PyTorch, so they are scaled down for smaller sources.
@@ -40,7 +40,7 @@ def _find_shortage(folder: Path, key: str, needed_bytes: float, needed_files: fl
     stats = os.statvfs(folder)
     free_bytes = stats.f_bavail * stats.f_frsize
     if free_bytes < needed_bytes:
-        evidence = f"{size(free_bytes)} free, and about {size(needed_bytes)} needed"
+        evidence = f"{format_size(free_bytes)} free, and about {format_size(needed_bytes)} needed"
         return fault(f"{folder} has too little free space", evidence, fix)
 
     # Some file systems do not count inodes, and report a total of 0.
@@ -59,7 +59,7 @@ def _find_shortage(folder: Path, key: str, needed_bytes: float, needed_files: fl
     return None
 
 
-def check_disk(context: Subject) -> Iterator[Finding]:
+def check_disk(context: CheckContext) -> Iterator[Finding]:
     """Check that the workspace and the cache have room for the build."""
     paths = context.site.paths
     workspace_gb = _estimate_need(context, "result")
@@ -83,7 +83,7 @@ def check_disk(context: Subject) -> Iterator[Finding]:
         yield ok("the workspace and the cache have enough free space")
 
 
-def check_tmpdir(context: Subject) -> Iterator[Finding]:
+def check_tmpdir(context: CheckContext) -> Iterator[Finding]:
     """Check that TMPDIR has room for the temporary files of all compile jobs."""
     tmp = context.tmp
     if not tmp or (context.host.submits and not tmp.is_relative_to(context.site.paths.workspace)):
@@ -98,7 +98,7 @@ def check_tmpdir(context: Subject) -> Iterator[Finding]:
         yield ok(f"{tmp} has enough free space")
 
 
-def check_memory(context: Subject) -> Iterator[Finding]:
+def check_memory(context: CheckContext) -> Iterator[Finding]:
     """Check that there is enough memory to compile the largest file."""
     granted: float = context.host.allowance.memory
     if context.host.submits:
@@ -114,11 +114,11 @@ def check_memory(context: Subject) -> Iterator[Finding]:
         needed = _estimate_need(context, "memory") * GB
 
     if granted < needed:
-        evidence = f"{size(granted)} allowed, and the largest file takes about {size(needed)}"
+        evidence = f"{format_size(granted)} allowed, and the largest file takes about {format_size(needed)}"
         fix = "--set slurm.mem=16G, or use a larger machine"
         yield fault("there is too little memory for even one compile job", evidence, fix)
     else:
-        yield ok(size(granted))
+        yield ok(format_size(granted))
 
 
 def _parse_requested_memory(site: Site) -> int | None:
@@ -131,22 +131,22 @@ def _parse_requested_memory(site: Site) -> int | None:
     return int(match[1]) * MEMORY_UNITS[unit]
 
 
-def check_slurm(context: Subject) -> Iterator[Finding]:
+def check_slurm(context: CheckContext) -> Iterator[Finding]:
     if not context.host.submits:
         return
     if context.site.container:
         yield Finding("", UNCHECKED, "Slurm cannot be asked from inside the container")
         return
-    yield from request(context.site)
+    yield from check_slurm_request(context.site)
 
 
-def request(site: Site) -> Iterator[Finding]:
+def check_slurm_request(site: Site) -> Iterator[Finding]:
     """Check that Slurm would accept the profile's request, and that the job could then start and run."""
     if not scheduler.is_installed():
         yield fault("the profile asks for Slurm", "sbatch was not found", "to build on this machine, add --here")
         return
 
-    options = batch.options(site)
+    options = batch.make_build_options(site)
     trial = _try_request(options)
     outage = _find_outage(site, options, trial)
     if outage:
@@ -170,13 +170,13 @@ def request(site: Site) -> Iterator[Finding]:
 
 def _try_request(options: dict[str, str]) -> CommandResult:
     """Ask Slurm whether it would take the request. After a refusal, try again without the refused options."""
-    trial = scheduler.try_request(batch.arguments(options))
+    trial = scheduler.try_request(batch.format_sbatch_arguments(options))
     if trial.ok:
         return trial
-    fewer_options = batch.after_refusal(options, trial.text)
+    fewer_options = batch.drop_refused_requeue(options, trial.text)
     if fewer_options == options:
         return trial
-    return scheduler.try_request(batch.arguments(fewer_options))
+    return scheduler.try_request(batch.format_sbatch_arguments(fewer_options))
 
 
 def _find_outage(site: Site, options: Mapping[str, str], trial: CommandResult) -> Finding | None:
@@ -195,20 +195,20 @@ def _find_outage(site: Site, options: Mapping[str, str], trial: CommandResult) -
 
 def _check_time_limit(options: Mapping[str, str], partitions: str) -> Iterator[Finding]:
     """Yield a fault if slurm.time is longer than any of the partitions allows."""
-    requested = batch.seconds_of(options.get("time", ""))
-    limits = scheduler.time_limits(partitions)
-    longest = max(limits, key=lambda partition: batch.seconds_of(limits[partition]) or math.inf, default="")
-    allowed = batch.seconds_of(limits.get(longest, ""))
+    requested = batch.parse_time_limit(options.get("time", ""))
+    limits = scheduler.query_time_limits(partitions)
+    longest = max(limits, key=lambda partition: batch.parse_time_limit(limits[partition]) or math.inf, default="")
+    allowed = batch.parse_time_limit(limits.get(longest, ""))
     # A QOS may lift the limit.
     if requested and allowed and requested > allowed and "qos" not in options:
-        evidence = f"slurm.time is {duration(requested)}; partition {longest} allows {duration(allowed)}"
+        evidence = f"slurm.time is {format_duration(requested)}; partition {longest} allows {format_duration(allowed)}"
         fix = f"--set slurm.time={limits[longest]}; the job requeues itself when time runs out"
         yield fault("the job would never start", evidence, fix)
 
 
 def _check_node_cpus(site: Site, partitions: str) -> Iterator[Finding]:
     """Yield a fault if no node of the partitions has this node's CPU architecture."""
-    cpus = scheduler.cpus_of(partitions)
+    cpus = scheduler.query_architectures(partitions)
     if cpus and site.cpu not in cpus:
         evidence = f"this node is {site.cpu}; the nodes of {partitions} are {' and '.join(sorted(cpus))}"
         fix = "install hpctorch on a node with that CPU and a network, and run `hpctorch build` there"

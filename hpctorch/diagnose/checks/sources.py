@@ -6,25 +6,25 @@ from pathlib import Path
 
 from hpctorch import data
 from hpctorch.data.rows import SourceRule
-from hpctorch.diagnose.checks.subject import Subject, fault, ok
+from hpctorch.diagnose.checks.subject import CheckContext, fault, ok
 from hpctorch.finding import Finding
 from hpctorch.plan.planner import PackagePlan
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 MAX_LISTED_SUBMODULES = 8
 
 
-def check_settings(context: Subject) -> Iterator[Finding]:
+def check_settings(context: CheckContext) -> Iterator[Finding]:
     """Check for settings with which these sources are known to compile and then fail."""
     yield from _apply_rules(context, data.checks().settings, "no setting is known to compile and then fail")
 
 
-def check_downloads(context: Subject) -> Iterator[Finding]:
+def check_downloads(context: CheckContext) -> Iterator[Finding]:
     """Check that configure will not try to download anything."""
     yield from _apply_rules(context, data.checks().downloads, "configure needs no network")
 
 
-def _apply_rules(context: Subject, rules: list[SourceRule], ok_summary: str) -> list[Finding]:
+def _apply_rules(context: CheckContext, rules: list[SourceRule], ok_summary: str) -> list[Finding]:
     """Return a fault for each rule that applies, or a single "ok" finding if none does."""
     problems = [fault(rule.summary, rule.evidence, rule.fix) for rule in rules if _rule_applies(context, rule)]
     if problems:
@@ -32,7 +32,7 @@ def _apply_rules(context: Subject, rules: list[SourceRule], ok_summary: str) -> 
     return [ok(ok_summary)]
 
 
-def _rule_applies(context: Subject, rule: SourceRule) -> bool:
+def _rule_applies(context: CheckContext, rule: SourceRule) -> bool:
     """Tell whether all conditions of a rule are met. checks.yaml describes the conditions."""
     return (
         all(context.is_on(switch) for switch in rule.enabled)
@@ -50,7 +50,7 @@ def _is_empty(folder: Path) -> bool:
     return not any(folder.glob("[!.]*"))
 
 
-def check_submodules(context: Subject) -> Iterator[Finding]:
+def check_submodules(context: CheckContext) -> Iterator[Finding]:
     """Check that no submodule which the build needs is empty."""
     required = _list_required_submodules(context)
     switch_by_folder = _find_feature_submodules(context)
@@ -71,7 +71,7 @@ def check_submodules(context: Subject) -> Iterator[Finding]:
     yield fault(f"{len(empty)} submodule(s) are empty", evidence, fix)
 
 
-def _list_required_submodules(context: Subject) -> list[Path]:
+def _list_required_submodules(context: CheckContext) -> list[Path]:
     """List the submodules that setup.py demands, whichever features are on."""
     required = []
     # Any value of USE_SYSTEM_LIBS turns off setup.py's demand for all top-level submodules.
@@ -84,11 +84,11 @@ def _list_required_submodules(context: Subject) -> list[Path]:
 
 def _read_gitmodules(repository: Path) -> list[Path]:
     """Return the folders of the submodules that a repository declares."""
-    names = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", text_of(repository / ".gitmodules"), re.MULTILINE)
+    names = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_text_or_empty(repository / ".gitmodules"), re.MULTILINE)
     return [repository / name for name in names]
 
 
-def _find_feature_submodules(context: Subject) -> dict[Path, str]:
+def _find_feature_submodules(context: CheckContext) -> dict[Path, str]:
     """Map the folder of each submodule that an enabled feature needs to that feature's switch."""
     switch_by_folder = {}
     for switch, name in data.checks().submodules_by_feature.items():

@@ -18,13 +18,13 @@ from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import is_on
 from hpctorch.site.model import Site
 from hpctorch.system.executor import CommandResult, Executor
-from hpctorch.system.files import text_of
+from hpctorch.system.files import read_text_or_empty
 
 PROGRAMS = Path(__file__).with_name("programs")
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckContext:
     host: Host
     plan: Plan
     executor: Executor  # has the environment in which torch is compiled
@@ -58,7 +58,7 @@ class Subject:
 
     def read_source(self, name: str) -> str:
         """Return the text of a file in the checkout, or an empty string if there is no such file."""
-        return text_of(self.tree / name)
+        return read_text_or_empty(self.tree / name)
 
     def find_stated_minimum(self, name: str) -> str | None:
         """Find the oldest version of a dependency that the checkout's build files accept, if they state it."""
@@ -84,7 +84,7 @@ def defer_to_job(question: str) -> Finding:
 
 def explain_failure(summary: str, result: CommandResult, fix: str) -> Finding:
     """Make a fault from a failed command. If `explain` knows the cause, its fix replaces the given one."""
-    cause = logs.known_cause(result.text)
+    cause = logs.find_known_cause(result.text)
     if cause:
         return fault(f"{summary}. {cause.summary}", cause.evidence, cause.fix)
     lines = [line for line in result.text.splitlines() if re.search(r"\w", line)]

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpctorch import data
-from hpctorch.diagnose.checks.subject import PROGRAMS, Subject, defer_to_job, explain_failure, fault, ok
+from hpctorch.diagnose.checks.subject import PROGRAMS, CheckContext, defer_to_job, explain_failure, fault, ok
 from hpctorch.envs import runtimes
 from hpctorch.finding import NOTE, UNCHECKED, Finding
-from hpctorch.plan.variables import cpu_defaults
+from hpctorch.plan.variables import get_cpu_defaults
 from hpctorch.system import elf
 from hpctorch.system.executor import CommandResult
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 LOAD_LIBRARY = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).probe())"
 
 
-def run_compiler(context: Subject, language: str, *arguments: str | Path) -> CommandResult:
+def run_compiler(context: CheckContext, language: str, *arguments: str | Path) -> CommandResult:
     """Run the MPI wrapper for "c" or "c++", with the flags that torch's build will use."""
     env = context.executor.env
     if language == "c":
@@ -32,7 +32,7 @@ def run_compiler(context: Subject, language: str, *arguments: str | Path) -> Com
     return context.capture(wrapper, *shlex.split(f"{compile_flags} {link_flags}"), *arguments)
 
 
-def build_mpi_program(context: Subject, language: str) -> CommandResult:
+def build_mpi_program(context: CheckContext, language: str) -> CommandResult:
     """Build programs/mpi.c in the scratch folder, as the program ./c or ./c++."""
     # Cray's and NVIDIA's compilers choose the language by the suffix.
     name = "mpi.c" if language == "c" else "mpi.cpp"
@@ -45,12 +45,12 @@ def skip_for_broken_wrappers() -> Finding:
     return Finding("", UNCHECKED, "the wrappers must work first")
 
 
-def _load_in_python(context: Subject, library: Path) -> CommandResult:
+def _load_in_python(context: CheckContext, library: Path) -> CommandResult:
     """Load a shared library in the target Python, and call its function probe()."""
     return context.capture(context.python, "-c", LOAD_LIBRARY, library)
 
 
-def check_wrappers(context: Subject) -> Iterator[Finding]:
+def check_wrappers(context: CheckContext) -> Iterator[Finding]:
     """Check that the C and C++ wrappers build an MPI program that runs, and that both use the same compiler."""
     compiler_by_wrapper = {}
     for language, key, wrapper in (("c", "cc", context.toolchain.cc), ("c++", "cxx", context.toolchain.cxx)):
@@ -75,7 +75,7 @@ def check_wrappers(context: Subject) -> Iterator[Finding]:
         yield ok(f"both compile, link and run, with {compiler_by_wrapper[context.toolchain.cxx]}")
 
 
-def check_assembler(context: Subject) -> Iterator[Finding]:
+def check_assembler(context: CheckContext) -> Iterator[Finding]:
     """Check that the assembler accepts each instruction set that the compiler will emit."""
     accepted = []
     for sample in data.checks().assembler:
@@ -98,12 +98,12 @@ def check_assembler(context: Subject) -> Iterator[Finding]:
         yield skip_for_broken_wrappers()
 
 
-def check_linker(context: Subject) -> Iterator[Finding]:
+def check_linker(context: CheckContext) -> Iterator[Finding]:
     """Check that the faster linker works here. The build uses that linker only if this check passes.
 
     A test library is linked, patched and loaded in the same way as torch's libraries will be.
     """
-    name = cpu_defaults(context.site).linker
+    name = get_cpu_defaults(context.site).linker
     program = context.host.layout.tools_environment / "bin" / name
     is_wanted = context.is_on("USE_FAST_LINKER") and not context.is_on("USE_PRIORITIZED_TEXT_FOR_LD", "0")
     if not (name and program.exists() and is_wanted):
@@ -125,16 +125,16 @@ def check_linker(context: Subject) -> Iterator[Finding]:
         yield ok(f"{name} links a library that uses MPI, OpenMP and exceptions")
     else:
         summary = f"{name} does not work here, so the system's linker is used"
-        yield Finding("", NOTE, summary, last_lines(result.text, 2))
+        yield Finding("", NOTE, summary, indent_last_lines(result.text, 2))
 
 
-def _add_environment_to_rpath(context: Subject, library: Path) -> CommandResult:
-    folders = list(elf.search_path(library) or ())
+def _add_environment_to_rpath(context: CheckContext, library: Path) -> CommandResult:
+    folders = list(elf.read_rpath(library) or ())
     folders.append(f"{context.plan.environment.prefix}/lib")
     return context.capture("patchelf", "--force-rpath", "--set-rpath", ":".join(folders), library)
 
 
-def check_runtime(context: Subject) -> Iterator[Finding]:
+def check_runtime(context: CheckContext) -> Iterator[Finding]:
     """Check that the target Python can load this compiler's C++ and OpenMP code.
 
     Python itself loads the libraries. ldd does not know Python's RPATH, so it would call a broken pair healthy.
@@ -152,7 +152,7 @@ def check_runtime(context: Subject) -> Iterator[Finding]:
         yield ok("a C++ and an OpenMP library load in the target Python")
 
 
-def _find_runtime_problem(context: Subject, runtime: str, source: str, flag: str) -> Finding | None:
+def _find_runtime_problem(context: CheckContext, runtime: str, source: str, flag: str) -> Finding | None:
     """Build `source` into a library that uses `runtime`, and load it in the target Python. Return None on success."""
     library = context.scratch / f"{source}.so"
     build = run_compiler(context, "c++", "-shared", "-fPIC", flag, PROGRAMS / source, "-o", library)
@@ -161,7 +161,7 @@ def _find_runtime_problem(context: Subject, runtime: str, source: str, flag: str
 
     load = _load_in_python(context, library)
     prefix = Path(context.plan.environment.prefix)
-    shortfall = runtimes.shortfall(context.executor, context.toolchain.cxx, prefix, runtime)
+    shortfall = runtimes.find_shortfall(context.executor, context.toolchain.cxx, prefix, runtime)
     if shortfall:
         template = data.checks().runtimes[runtime].by_hand
         command = template.format(prefix=shlex.quote(str(prefix)), good=shlex.quote(str(shortfall.good)))

@@ -18,7 +18,7 @@ from hpctorch.finding import FAULT, WARNING, Finding
 from hpctorch.probes import bandwidth as probe
 from hpctorch.slurm import launching
 from hpctorch.system.executor import Executor
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 KB = 2**10
 MB = 2**20
@@ -55,7 +55,7 @@ class Measurement:
             slowest[size] = max(node.seconds[size] for node in self.nodes)
         return slowest
 
-    def bus_bandwidth(self, size: int) -> float:
+    def compute_bus_bandwidth(self, size: int) -> float:
         """Compute the bus bandwidth in GB/s, as doc/PERFORMANCE.md of NVIDIA/nccl-tests defines it for all-reduce."""
         ranks = self.nodes[0].ranks
         return size / self.times()[size] * 2 * (ranks - 1) / ranks / 1e9
@@ -63,13 +63,13 @@ class Measurement:
     @property
     def transport(self) -> str:
         if self.backend == "nccl":
-            return nccl_transport(self.log)
+            return parse_nccl_transport(self.log)
         if all(node.uses_ip for node in self.nodes):
             return SOCKETS
         return "not TCP"
 
 
-def nccl_transport(log: str) -> str:
+def parse_nccl_transport(log: str) -> str:
     """Read the transport from the output of NCCL_DEBUG=INFO. If any rank uses sockets, the answer is sockets."""
     networks = set(re.findall(r"NCCL INFO Using network (.*\S)", log))
     providers = set(re.findall(r"NET/OFI Selected [Pp]rovider is ([\w;]+)", log))
@@ -81,11 +81,11 @@ def nccl_transport(log: str) -> str:
     return ", ".join(parts) or "unknown"
 
 
-def measure(executor: Executor, srun: Sequence[str], python: Sequence[str], backend: str) -> Measurement:
+def measure_all_reduce(executor: Executor, srun: Sequence[str], python: Sequence[str], backend: str) -> Measurement:
     """Time all-reduces of several sizes over one backend. `srun` is the command that starts the ranks."""
     sizes = GPU_SIZES if backend == "nccl" else SIZES
     sizes_argument = ",".join(str(size) for size in sizes)
-    wrapper = ["/bin/sh", "-c", launching.wrapper_script(), launching.WRAPPER]
+    wrapper = ["/bin/sh", "-c", launching.render_wrapper_script(), launching.WRAPPER]
     # The probe travels on the command line, because other nodes may not see hpctorch's files.
     source = Path(probe.__file__).read_text("utf-8")
     command = [*srun, *wrapper, *python, "-c", source, backend, sizes_argument]
@@ -99,7 +99,7 @@ def measure(executor: Executor, srun: Sequence[str], python: Sequence[str], back
     return Measurement(backend, nodes, result.text)
 
 
-def judge(measurement: Measurement, fabrics: Sequence[str], env: Mapping[str, str]) -> Iterator[Finding]:
+def judge_bandwidth(measurement: Measurement, fabrics: Sequence[str], env: Mapping[str, str]) -> Iterator[Finding]:
     """Report a failed all-reduce, a fallback from the fast network to TCP, and slow nodes."""
     name = f"bandwidth {measurement.backend}"
     if not measurement.nodes:
@@ -112,10 +112,10 @@ def judge(measurement: Measurement, fabrics: Sequence[str], env: Mapping[str, st
 
 
 def _explain_failure(name: str, log: str) -> Finding:
-    cause = logs.known_cause(log)
+    cause = logs.find_known_cause(log)
     if cause:
         return Finding(name, FAULT, f"the all-reduce failed. {cause.summary}", cause.evidence, cause.fix)
-    return Finding(name, FAULT, "the all-reduce failed", last_lines(log, 6))
+    return Finding(name, FAULT, "the all-reduce failed", indent_last_lines(log, 6))
 
 
 def _explain_tcp_fallback(

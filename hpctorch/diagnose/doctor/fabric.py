@@ -13,7 +13,7 @@ from hpctorch.data.rows import FabricRule
 from hpctorch.diagnose.doctor.loading import is_plugin_usable
 from hpctorch.diagnose.doctor.survey import Library, Survey
 from hpctorch.finding import ADVICE, FAULT, NOTE, UNKNOWN, WARNING, Finding
-from hpctorch.plan.versions import within
+from hpctorch.plan.versions import meets_specifier
 
 FABRICS = ("efa", "slingshot", "infiniband")
 VERSIONS = ("nccl", "plugin", "libfabric", "installer", "cuda")
@@ -28,7 +28,7 @@ class Advice:
     set: dict[str, str] = field(default_factory=dict)
     unset: list[str] = field(default_factory=list)
 
-    def as_shell(self) -> list[str]:
+    def to_shell_commands(self) -> list[str]:
         """Return the shell commands that follow this advice."""
         unsets = [f"unset {name}" for name in self.unset]
         return unsets + _format_exports(self.set)
@@ -136,7 +136,7 @@ def _evaluate_condition(name: str, wanted: str | bool, facts: Mapping[str, Any])
     if not value:
         return False
     if name in VERSIONS:
-        return within(value, wanted)
+        return meets_specifier(value, wanted)
     return re.search(wanted, value, re.MULTILINE) is not None
 
 

@@ -16,7 +16,7 @@ from hpctorch.diagnose import logs
 from hpctorch.diagnose.doctor.survey import Library, Survey
 from hpctorch.finding import FAULT, NOTE, OK, UNCHECKED, UNKNOWN, WARNING, Finding
 from hpctorch.plan.routes import WHEELS_NCCL
-from hpctorch.plan.versions import within
+from hpctorch.plan.versions import meets_specifier
 
 # Stack frames of the signal handler, of the interpreter and of the loader are never the cause of a crash.
 _BYSTANDER_LIBRARIES = re.compile(r"(lib)?(python|ffi|c[.-]|pthread|dl[.-]|gcc_s)|ld-|_ctypes|linux-vdso")
@@ -35,7 +35,7 @@ def check_libraries(survey: Survey) -> Iterator[Finding]:
     yield from _check_elf_headers(survey)
 
 
-def misgivings(survey: Survey) -> Iterator[Finding]:
+def find_build_problems(survey: Survey) -> Iterator[Finding]:
     """Report the faults and warnings about the loaded libraries, for `verify`.
 
     `verify` may run on a node without the GPU driver that a plugin needs, so that case counts as not checked.
@@ -96,7 +96,7 @@ def _explain_failed_import(survey: Survey) -> Finding:
         return Finding("import", FAULT, f"{stage} hangs {place}", evidence, fix)
 
     ending = _describe_exit_code(facts["exit_code"])
-    cause = logs.known_cause(f"{output}\n{ending}")
+    cause = logs.find_known_cause(f"{output}\n{ending}")
     if cause:
         fix = f"{cause.summary} {cause.fix}"
     else:
@@ -128,7 +128,7 @@ def _explain_import_exception(survey: Survey, traceback: str) -> Finding:
         fix = "activate the build, or name its Python with --python"
         return Finding("import", FAULT, f"{survey.facts['python']} has no torch", message, fix)
 
-    cause = logs.known_cause(f"{survey.facts['stderr']}\n{traceback}")
+    cause = logs.find_known_cause(f"{survey.facts['stderr']}\n{traceback}")
     if not cause:
         cause = Finding("", FAULT, "The cause is not known.", message, "load the modules that torch was built with")
     evidence = [cause.evidence]
@@ -163,19 +163,19 @@ def _list_nccl_symlink_targets(survey: Survey) -> list[str]:
     return [str(path.resolve()) for path in bundled if path.is_symlink()]
 
 
-def interfaces_of(nccl_version: str) -> range | None:
+def get_accepted_interfaces(nccl_version: str) -> range | None:
     """Look up the versions of the plugin interface that an NCCL accepts. Return None if they are unknown."""
     if not nccl_version:
         return None
     for versions, (lowest, highest) in data.libraries().plugin_interfaces.items():
-        if within(nccl_version, versions):
+        if meets_specifier(nccl_version, versions):
             return range(lowest, highest + 1)
     return None
 
 
 def is_plugin_usable(plugin: Library, nccl_version: str) -> bool | None:
     """Tell whether a plugin loads and offers an interface that this NCCL accepts. Return None if that is unknown."""
-    accepted = interfaces_of(nccl_version)
+    accepted = get_accepted_interfaces(nccl_version)
     if plugin.details["error"] or not plugin.details["interfaces"]:
         return False
     if accepted is None:
@@ -231,7 +231,7 @@ def _check_plugin_suits_nccl(plugin: Library, nccl_version: str) -> Iterator[Fin
         yield Finding("plugin", UNKNOWN, summary, f"the plugin offers {offered}")
     elif not is_usable:
         evidence = f"{plugin.path} offers {offered}"
-        accepted = interfaces_of(nccl_version)
+        accepted = get_accepted_interfaces(nccl_version)
         if accepted:
             evidence += f"; NCCL takes v{accepted[0]} to v{accepted[-1]}"
         fix = "load a plugin that was built for this NCCL"

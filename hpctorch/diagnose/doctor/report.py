@@ -59,7 +59,7 @@ def _describe_library(survey: Survey, library: Library) -> str:
     return f"{', '.join(remarks)}\n{library.path}\nwhy: {library.why}"
 
 
-def examine(take_surveys: Surveyor, assumed_fabric: str | None = None) -> list[Report]:
+def make_reports(take_surveys: Surveyor, assumed_fabric: str | None = None) -> list[Report]:
     """Survey the nodes, and return a report for each node.
 
     If the advice for all nodes names the same NCCL plugin, they are surveyed again with that plugin.
@@ -88,7 +88,7 @@ def _make_report(survey: Survey, assumed_fabric: str | None) -> Report:
     return Report(survey, advice, findings)
 
 
-def differences(reports: Sequence[Report]) -> dict[str, dict[str, list[str]]]:
+def find_node_differences(reports: Sequence[Report]) -> dict[str, dict[str, list[str]]]:
     """Find the rows and variables on which the nodes disagree, and list the nodes that have each value."""
     rows_by_host = {}
     for report in reports:

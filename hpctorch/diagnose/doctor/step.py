@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hpctorch.diagnose.doctor.survey import Survey
 from hpctorch.finding import WARNING, Finding
-from hpctorch.text import size
+from hpctorch.text import format_size
 
 GB = 2**30
 DO_NOT_INHERIT_LIMITS = "submit with --propagate=NONE, since a job inherits the login node's limits"
@@ -36,7 +36,7 @@ def _check_resource_limits(survey: Survey) -> Iterator[Finding]:
 
     address_space = step["limits"].get("AS")
     if address_space is not None and address_space < 64 * GB:
-        limit = size(address_space)
+        limit = format_size(address_space)
         summary = f"the address space is limited to {limit}; torch and CUDA reserve far more than they use"
         fix = f"run `ulimit -v unlimited`, or {DO_NOT_INHERIT_LIMITS}"
         yield Finding("address-space-limit", WARNING, summary, fix=fix)

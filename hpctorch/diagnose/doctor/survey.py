@@ -13,7 +13,7 @@ from typing import Any
 from hpctorch import data, probes
 from hpctorch.errors import BuildError
 from hpctorch.system.executor import Executor
-from hpctorch.text import last_lines
+from hpctorch.text import indent_last_lines
 
 TIMEOUT = 120
 MODULES = ("binaries", "libraries", "machine", "importer", "survey")
@@ -90,7 +90,7 @@ class Survey:
         return version < (2, 23)
 
 
-def take(
+def run_survey(
     executor: Executor, python: Sequence[str], *, cwd: Path | str, timeout: float = TIMEOUT, root: str = ""
 ) -> list[Survey]:
     """Run the probes, and return a survey for each process that the command `python` starts.
@@ -112,7 +112,7 @@ def take(
     result = executor.capture(*command, cwd=cwd, timeout=timeout + TIMEOUT)
 
     facts_of_each_task = _decode_facts(result.out)
-    complaints = last_lines(result.err)
+    complaints = indent_last_lines(result.err)
     if not facts_of_each_task:
         raise BuildError(f"Python did not start, or is older than 3.7:\n{complaints}")
     return [Survey(facts, complaints) for facts in facts_of_each_task]

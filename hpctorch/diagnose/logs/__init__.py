@@ -11,7 +11,7 @@ from hpctorch.diagnose.logs import lines
 from hpctorch.diagnose.logs.hits import Hit
 from hpctorch.diagnose.logs.patterns import UNKNOWN, compile_any, load_rules
 from hpctorch.diagnose.logs.tracker import FailureTracker
-from hpctorch.finding import FAULT, WARNING, Finding, faults
+from hpctorch.finding import FAULT, WARNING, Finding, select_faults
 
 CUT_OFF = "The log ends inside a traceback, before the line that names the error."
 
@@ -22,7 +22,7 @@ class Explanation:
     ends_in_success: bool
 
 
-def read(log: BinaryIO, lines_before: int = 0) -> Explanation:
+def analyse_log(log: BinaryIO, lines_before: int = 0) -> Explanation:
     """Find what went wrong in a log, and whether it ends in success. `lines_before` is added to line numbers."""
     tracker = FailureTracker()
     for item in lines.scan(log, lines_before):
@@ -43,7 +43,7 @@ def read(log: BinaryIO, lines_before: int = 0) -> Explanation:
             findings.append(hit.make_finding(FAULT))
         else:
             findings.append(hit.make_finding(WARNING))
-    if not faults(findings) and _ends_in_traceback(last_lines):
+    if not select_faults(findings) and _ends_in_traceback(last_lines):
         fix = "Give `explain` the rest of the log, or the job's stderr."
         findings.append(Finding(UNKNOWN, FAULT, CUT_OFF, fix=fix))
     return Explanation(findings, is_success)
@@ -74,10 +74,10 @@ def _ends_in_success(last_lines: list[str]) -> bool:
 
 def explain(log: BinaryIO, lines_before: int = 0) -> list[Finding]:
     """Return the log's root cause, if anything failed, and then what went wrong silently."""
-    return read(log, lines_before).findings
+    return analyse_log(log, lines_before).findings
 
 
-def known_cause(text: str) -> Finding | None:
+def find_known_cause(text: str) -> Finding | None:
     """Find a known failure in a message. The caller shows the message anyway, so an unknown cause would add nothing."""
     vague_names = {rule.name for rule in load_rules() if rule.rank in ("layer", "summary")}
     for finding in explain(io.BytesIO(text.encode(errors="replace"))):

@@ -25,7 +25,7 @@ _COMMONPLACE = re.compile(r"\W*(?:not found|not defined|version|error|failed|com
 _GROUP = re.compile(r"(?<!\\)\((?:\\.|[^()\\])*\)")
 
 
-def sections() -> list[tuple[str, list[Failure]]]:
+def list_sections() -> list[tuple[str, list[Failure]]]:
     """Return the title and the rows of each section of the tables of failures."""
     return [*data.failures().items(), *data.job_failures().items(), *data.speakers().items()]
 
@@ -37,7 +37,7 @@ def load_rules() -> list[Failure]:
     cause = "No known failure matches. This is the first real error in the log."
     no_cause = "The run has failed, but the error itself is not in this log, or has a form that is not known."
     rules = []
-    for _, section in sections():
+    for _, section in list_sections():
         rules += section
     return [
         *rules,
