@@ -1,4 +1,4 @@
-# Known failures of building and loading torch, for `hpctorch explain` and docs/troubleshooting.md.
+# Known failures of building and loading torch, for `hpctorch explain` and docs/reference/failures.md.
 # job-failures.yaml and speakers.yaml have rows of the same form. On one line, the first row that matches counts.
 #
 # lines: regular expressions in lower case, any of which marks the failure. Each needs a run of plain text outside any
