@@ -51,7 +51,8 @@ def test_the_transport_is_read_from_nccls_log(lines, transport):
 )
 def test_sockets_beside_a_fast_network_are_a_fault_with_a_cause(fabric, lines, env, cause):
     (finding,) = judge_bandwidth(measured("nccl", log(*lines)), [fabric], env)
-    assert (finding.level, cause in finding.summary) == ("fault", True)
+    assert finding.level == "fault"
+    assert cause in finding.summary
 
 
 def test_sockets_are_no_fault_for_gloo_or_without_a_fast_network():

@@ -56,14 +56,13 @@ def test_the_version_is_the_loaded_files_and_the_reason_is_the_loaders(user):
     package = install_torch(user)
     site = nccl(user.folder / "site-nccl", 22203)
     report = doctor(user, LD_LIBRARY_PATH=site.parent)
-    assert (report["first"]["nccl"]["version"], report["first"]["nccl"]["why"]) == (
-        "2.21.5",
-        f"RPATH of {package}/libtorch_cuda.so",
-    )
+    assert report["first"]["nccl"]["version"] == "2.21.5"
+    assert report["first"]["nccl"]["why"] == f"RPATH of {package}/libtorch_cuda.so"
     assert "warning | another copy is loaded in place of the site's" in report["said"]
 
     report = doctor(user, LD_PRELOAD=site)
-    assert (report["first"]["nccl"]["path"], report["first"]["nccl"]["why"]) == (str(site), "LD_PRELOAD")
+    assert report["first"]["nccl"]["path"] == str(site)
+    assert report["first"]["nccl"]["why"] == "LD_PRELOAD"
     assert "warning | torch was built with NCCL 2.21.5, but loads 2.22.3" in report["said"]
     assert "but loads 2.8.4" in doctor(user, code=1, LD_PRELOAD=nccl(user.folder / "old", 2804))["said"]
 
@@ -78,7 +77,8 @@ def test_a_newer_nccl_that_is_linked_into_the_wheel_is_intended(user):
 def test_a_static_nccl_is_not_confused_with_one_on_the_path(user):
     install_torch(user, shared=False)
     found = doctor(user, LD_LIBRARY_PATH=nccl(user.folder / "other", 22203).parent)["first"]["nccl"]
-    assert (found["version"], found["why"]) == ("2.21.5", "linked in statically")
+    assert found["version"] == "2.21.5"
+    assert found["why"] == "linked in statically"
 
 
 def test_two_real_libfabrics_are_told_apart(user):
@@ -86,7 +86,8 @@ def test_two_real_libfabrics_are_told_apart(user):
     debians = Path(run("gcc", "-print-file-name=libfabric.so.1").stdout.strip())
     folder = plugin(user.folder / "ofi", debians).parent
     old = doctor(user, "--fabric=efa", LD_LIBRARY_PATH=folder)
-    assert (old["first"]["plugin"]["version"], old["first"]["libfabric"]["version"]) == ("1.6.0aws", "1.17.0")
+    assert old["first"]["plugin"]["version"] == "1.6.0aws"
+    assert old["first"]["libfabric"]["version"] == "1.17.0"
     assert old["set"] == {"FI_EFA_SET_CUDA_SYNC_MEMOPS": "0"}
 
     new = doctor(user, "--fabric=efa", LD_LIBRARY_PATH=f"{folder}:{tool('libfabric', 'libfabric1>=2')}/lib")
@@ -106,7 +107,8 @@ def test_the_plugin_is_searched_for_as_nccl_would(user):
 
     named = plugin(user.folder / "ofi", version="1.5.0", name="libnccl-net-ofi.so").parent
     advised = doctor(user, "--fabric=efa", LD_LIBRARY_PATH=named)["set"]
-    assert (advised["NCCL_NET_PLUGIN"], advised["FI_PROVIDER"]) == ("ofi", "efa")
+    assert advised["NCCL_NET_PLUGIN"] == "ofi"
+    assert advised["FI_PROVIDER"] == "efa"
 
 
 def test_a_plugin_that_this_nccl_cannot_use(user):
@@ -165,7 +167,8 @@ def test_a_library_that_patchelf_misaligned(user):
 def test_open_mpi_and_its_gpu_awareness(user):
     install_torch(user, "-lmpi")
     found = doctor(user)["first"]["mpi"]
-    assert (found["version"][:11], found["details"]["gpu"]) == ("Open MPI v4", "built without CUDA")
+    assert found["version"][:11] == "Open MPI v4"
+    assert found["details"]["gpu"] == "built without CUDA"
 
 
 def test_export_and_the_python_call_keep_what_was_chosen_unless_it_aborts(user):

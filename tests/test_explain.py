@@ -48,7 +48,8 @@ def names(content):
 def test_a_public_failure_is_explained_however_it_was_captured(report):
     content = (FAILURES / report["file"]).read_bytes()
     (finding,) = explain(content)
-    assert (finding.name != "unknown", finding.level) == (True, "fault")
+    assert finding.name != "unknown"
+    assert finding.level == "fault"
     assert re.search(report["keyword_regex"], f"{finding.summary} {finding.fix}", re.IGNORECASE)
     number, shown = re.match(r"line (\d+): (.*)", finding.evidence).groups()
     assert shown[:40] in content.decode().splitlines()[int(number) - 1]
@@ -73,13 +74,17 @@ def test_what_a_run_has_survived_does_not_change_the_finding(report):
     (alone,) = explain(content)
     for before in (*HEALTHY.values(), *halves, *parts):
         first = explain(before + content)[0]
-        assert (first.name, first.level, first.summary) == (alone.name, alone.level, alone.summary), before[-300:]
+        assert first.name == alone.name, before[-300:]
+        assert first.level == alone.level, before[-300:]
+        assert first.summary == alone.summary, before[-300:]
 
 
 @pytest.mark.parametrize("path", sorted(FAILURES.glob("lab/*.log")), ids=lambda path: path.stem)
 def test_a_failure_of_real_torch_on_two_nodes_is_explained(path):
     first = explain(path.read_bytes())[0]
-    assert (first.name, first.level, "by peer" in first.evidence) == (path.suffixes[0][1:], "fault", False)
+    assert first.name == path.suffixes[0][1:]
+    assert first.level == "fault"
+    assert "by peer" not in first.evidence
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -232,12 +237,14 @@ def traceback(exception, prefix=""):
 @pytest.mark.parametrize("exception", ["StopIteration", "_queue.Empty", "zipfile.BadZipFile: not a zip", "KeyError: 0"])
 def test_the_last_line_of_a_traceback_is_an_error_whatever_its_name(exception, prefix):
     (finding,) = explain(traceback(exception, prefix) + "RuntimeError: Connection closed by peer [10.0.0.2]:1\n")
-    assert (finding.level, finding.evidence.endswith(exception)) == ("fault", True)
+    assert finding.level == "fault"
+    assert finding.evidence.endswith(exception)
 
 
 def test_a_log_that_is_cut_off_in_a_traceback_has_failed():
     (finding,) = explain(traceback(""))
-    assert (finding.level, finding.summary) == ("fault", logs.CUT_OFF)
+    assert finding.level == "fault"
+    assert finding.summary == logs.CUT_OFF
 
 
 def test_a_traceback_is_read_across_the_end_of_a_block(monkeypatch):
@@ -294,7 +301,8 @@ def test_an_unknown_failure_shows_the_first_real_error(user):
     log = f"{HARMLESS}  error: subprocess-exited-with-error\nFAILED: a.o\n"
     log += "a.cpp:1:2: error: first\nb.cpp:1:2: error: second\n"
     (finding,) = json.loads(user.hpctorch("explain", "-", "--json", input=log).stdout)
-    assert (finding["name"], finding["evidence"]) == ("unknown", "line 15: a.cpp:1:2: error: first")
+    assert finding["name"] == "unknown"
+    assert finding["evidence"] == "line 15: a.cpp:1:2: error: first"
     assert user.hpctorch("explain", "-", input=HARMLESS).stdout == "no failure recognised\n"
     assert "ends in a success" in user.hpctorch("explain", FAILURES / "healthy/torch-build-ok.log").stdout
     user.hpctorch("explain", "missing.log", code=2)

@@ -57,7 +57,8 @@ def test_following_the_advice_leaves_no_advice_and_no_complaint_about_it():
     for name, facts in machines(200):
         before = advise(name, facts)
         after = advise(name, facts, before.set)
-        assert (after.set, after.unset) == ({}, [])
+        assert after.set == {}
+        assert after.unset == []
         assert set(after.findings) <= set(before.findings), facts
 
 
@@ -99,7 +100,8 @@ def test_an_adapter_that_would_also_select_others_is_doubted(value, is_doubted):
 
 def test_optional_variables_are_mentioned_and_not_exported():
     advice = advise("infiniband", RECENT | {"nccl": "2.22.3"})
-    assert (advice.to_shell_commands(), [finding.level for finding in advice.findings]) == ([], ["note"])
+    assert advice.to_shell_commands() == []
+    assert [finding.level for finding in advice.findings] == ["note"]
 
 
 def test_a_later_nccl_never_takes_older_plugin_interfaces_and_an_unknown_one_gets_no_guess():

@@ -44,7 +44,8 @@ def test_modules_load_after_a_purge_and_the_callers_variables_stay_out(enter):
 def test_a_sites_default_is_swapped_and_the_rest_keep_their_prefix_path(enter):
     entered = enter({"purge": False, "load": ["CUDA/11.5"]}, already="CUDA/12.1 lib/1")
     assert sorted(entered.env["LOADEDMODULES"].split(":")) == ["CUDA/11.5", "lib/1"]
-    assert (entered.env["CUDA_IS"], entered.env["CMAKE_PREFIX_PATH"]) == ("11.5", "/lib1")
+    assert entered.env["CUDA_IS"] == "11.5"
+    assert entered.env["CMAKE_PREFIX_PATH"] == "/lib1"
 
 
 def test_a_reset_keeps_the_systems_defaults_and_nothing_else(enter, user):

@@ -55,7 +55,8 @@ def test_a_profile_is_written_from_the_shell_and_works_in_a_bare_one(admin):
         "nccl": f"{admin.folder}/nccl $$x",
     }
     assert written["torch"] == {"version": "2.8.0"}
-    assert (written["slurm"]["partition"], written["slurm"]["gres"]) == ("a100", "gpu:2")
+    assert written["slurm"]["partition"] == "a100"
+    assert written["slurm"]["gres"] == "gpu:2"
     assert 'arch: ["8.0"] # guessed' in text
     assert len(text.splitlines()) < 45
     assert "ours.yaml is valid" in admin.hpctorch("site", "validate", "--load").stdout
@@ -67,7 +68,8 @@ def test_a_profile_is_written_from_the_shell_and_works_in_a_bare_one(admin):
     report = admin.hpctorch("site", "validate", "--load", "ours", "--json", "--set", "slurm.partition=gone", code=1)
     modules, request = json.loads(report.stdout)["findings"]
     assert modules["summary"] == "the module mpi/4.1 could not be loaded; these exist: mpi/5.0"
-    assert (request["name"], request["level"]) == ("slurm", "fault")
+    assert request["name"] == "slurm"
+    assert request["level"] == "fault"
 
 
 def test_on_a_terminal_it_asks(tmp_path, slurm):
@@ -82,7 +84,9 @@ def test_it_does_without_slurm_and_modules(user):
         write(user.folder / "my mpi" / name, "", 0o755)
     user.hpctorch("site", "new", "a", env={"PATH": str(user.folder / "my mpi")})
     site = load_site_profile("a", environ=user.env).site(user.env)
-    assert (site.slurm, site.modules, site.compilers.cxx) == (None, None, f"{user.folder}/my mpi/mpicxx")
+    assert site.slurm is None
+    assert site.modules is None
+    assert site.compilers.cxx == f"{user.folder}/my mpi/mpicxx"
     assert site.mpi.launcher == f"'{user.folder}/my mpi/mpirun'"
     assert "load a compiler and an MPI" in user.hpctorch("site", "new", "b", env={"PATH": "/none"}, code=1).stderr
     user.hpctorch("site", "new", "../b", code=2)

@@ -51,7 +51,8 @@ def test_torchvision_goes_with_torch(torch, vision):
 def test_the_version_comes_from_the_tag_or_the_sources():
     assert plan("torch.ref=v1.13.1", checkouts=checkout("1.13.0a0")).first.version == "1.13.1"
     fork = plan("torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
-    assert (fork.first.version, fork.packages["torchvision"].version) == ("1.12.0+git1234567", "0.13.0")
+    assert fork.first.version == "1.12.0+git1234567"
+    assert fork.packages["torchvision"].version == "0.13.0"
     with pytest.raises(UsageError, match=r"is 1.13.1, but these sources are torch 1.12"):
         plan("torch.version=1.13.1", "torch.ref=v1.12.1-cudaMPI", checkouts=checkout("1.12.0a0"))
     with pytest.raises(UsageError, match="too old"):
@@ -71,8 +72,10 @@ def test_packages_follow_the_release_and_the_checkout():
 def test_the_defaults_follow_the_cpu():
     site = load_site_profile("local", [], {}).site({}, {})
     x86, arm = (make_plan(replace(site, cpu=cpu), Facts(TOOLCHAIN)) for cpu in ("x86_64", "aarch64"))
-    assert (x86.first.variables["BLAS"], "mold" in x86.install.tools) == ("MKL", True)
-    assert (arm.first.variables["BLAS"], arm.first.variables["USE_MKLDNN"]) == ("OpenBLAS", "1")
+    assert x86.first.variables["BLAS"] == "MKL"
+    assert "mold" in x86.install.tools
+    assert arm.first.variables["BLAS"] == "OpenBLAS"
+    assert arm.first.variables["USE_MKLDNN"] == "1"
     assert "mold" not in arm.install.tools
 
 
@@ -89,7 +92,8 @@ def test_triton_comes_with_a_gpu_build_unless_the_profile_has_its_own():
 
 def test_rocm_keeps_its_attention_kernels_and_compiles_hip_through_ccache():
     made, without = (plan("rocm.arch=gfx90a", has_aotriton=has).first for has in (True, False))
-    assert (made.variables["USE_FLASH_ATTENTION"], without.variables["USE_FLASH_ATTENTION"]) == ("1", "0")
+    assert made.variables["USE_FLASH_ATTENTION"] == "1"
+    assert without.variables["USE_FLASH_ATTENTION"] == "0"
     assert made.variables["AOTRITON_INSTALLED_PREFIX"].endswith("/aotriton")
     assert made.variables["CMAKE_HIP_COMPILER_LAUNCHER"].endswith("/ccache")
 
@@ -148,7 +152,8 @@ def test_flash_attn_is_compiled_for_the_sites_gpus_and_apex_is_nvidias():
     made = plan("cuda.arch=[8.0, 8.6, 9.0a]", "extras=[flash_attn, apex]").packages
     wanted = {"FLASH_ATTN_CUDA_ARCHS": "80;90", "FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
     assert wanted.items() <= made["flash-attn"].variables.items()
-    assert (made["apex"].source.kind, made["apex"].variables["APEX_CUDA_EXT"]) == ("git", "1")
+    assert made["apex"].source.kind == "git"
+    assert made["apex"].variables["APEX_CUDA_EXT"] == "1"
 
 
 def test_a_job_that_continues_another_has_its_options_and_starts_after_it():

@@ -10,7 +10,8 @@ from hpctorch.prefill import commands, pools
 def test_a_command_keeps_its_quoting_and_only_its_outputs_move():
     line = """/t/ccache cc -DA=\\"b\\" '-I/a b' -MD -MT "x y.o" -MF x.d -o "x y.o" -c '/s/x y.cpp' -O2"""
     command = commands.parse(line, "/cached")
-    assert (command.source, command.output) == ("/s/x y.cpp", "x y.o")
+    assert command.source == "/s/x y.cpp"
+    assert command.output == "x y.o"
     assert command.redirected == line.replace("-MF x.d", '-MF "$work.MF"').replace('-o "x y.o"', '-o "$work.o"')
     assert commands.parse(line.replace("/t/ccache cc", "/cached/mpicxx"), "/cached")
     assert not commands.parse(line.replace("/t/ccache ", ""), "/cached")
@@ -19,7 +20,8 @@ def test_a_command_keeps_its_quoting_and_only_its_outputs_move():
 
 def test_the_command_of_a_torch_extension_is_understood():
     command = commands.parse("/cached/mpicxx -MMD -MF /b/nms.o.d -O2 -c -c /s/nms.cpp -o /b/nms.o", "/cached")
-    assert (command.source, command.output) == ("/s/nms.cpp", "/b/nms.o")
+    assert command.source == "/s/nms.cpp"
+    assert command.output == "/b/nms.o"
 
 
 def test_a_few_large_files_do_not_idle_a_node():

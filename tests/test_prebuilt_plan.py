@@ -49,7 +49,8 @@ INDEX = [
 def test_the_variant_suits_the_toolkit_and_the_gpu(site, variant):
     target = replace(SITE, **site)
     chosen = choose_wheel(INDEX, target)
-    assert (find_variant(chosen, target), target.machine in chosen) == (variant, True)
+    assert find_variant(chosen, target) == variant
+    assert target.machine in chosen
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,8 @@ def test_settings_that_only_a_source_build_honours_are_named_and_keep_it_from_be
     plain, tuned = (
         load_site_profile("local", settings, {}).site({}) for settings in ([], ["torch.env={USE_X: 1, MAX_JOBS: 2}"])
     )
-    assert (routes.could_be_prebuilt(plain), routes.could_be_prebuilt(tuned)) == (True, False)
+    assert routes.could_be_prebuilt(plain)
+    assert not (routes.could_be_prebuilt(tuned))
     assert routes.list_ignored_settings(tuned) == ["torch.env.USE_X"]
     assert (
         batch.make_build_options(load_site_profile("local", ["torch.prebuilt=true", "slurm.time=5"], {}).site({}))[

@@ -41,7 +41,8 @@ def read(tmp_path, monkeypatch):
 )
 def test_a_scalar_is_the_text_that_was_typed(read, saved):
     site = read(saved).site({})
-    assert (site.conda.python, site.slurm["time"]) == ("3.10", "2:00:00")
+    assert site.conda.python == "3.10"
+    assert site.slurm["time"] == "2:00:00"
     assert site.torch.env == {"USE_X": "OFF", "MASK": "010"}
 
 
@@ -127,7 +128,10 @@ def test_maps_merge_lists_replace_and_null_removes(read, tmp_path):
         "conda.packages=[a, b<2]",
     ]
     site = read(child, *settings).site({})
-    assert (site.modules.load, site.modules.purge, site.slurm, site.gpu) == (["C", "D"], False, {"mem": "2G"}, None)
+    assert site.modules.load == ["C", "D"]
+    assert not (site.modules.purge)
+    assert site.slurm == {"mem": "2G"}
+    assert site.gpu is None
     assert site.torch.patches == [f"{tmp_path}/shared/fix.patch", f"{tmp_path}/mine.patch"]
     assert site.conda.packages == ["a", "b<2"]
 
@@ -159,8 +163,10 @@ def test_each_section_expands_from_its_own_environment(read):
     profile = read("paths: {workspace: ~/$X, tmp: $LATER}\ncuda: {arch: 8.0, home: '/${X}/$$Y'}\nsetup: echo $X\n")
     caller = {"X": "caller", "HOME": "/home/me"}
     site = profile.site(caller, {"X": "module"}, strict=["paths"])
-    assert (str(site.paths.workspace), site.paths.tmp) == ("/home/me/caller", "$LATER")
-    assert (site.gpu.home, site.setup) == ("/module/$Y", ["echo $X"])
+    assert str(site.paths.workspace) == "/home/me/caller"
+    assert site.paths.tmp == "$LATER"
+    assert site.gpu.home == "/module/$Y"
+    assert site.setup == ["echo $X"]
     assert profile.site(caller).gpu.home == "/${X}/$Y"
     with pytest.raises(UsageError, match=r":2: cuda.home: \$X is not set"):
         profile.site(caller, {})

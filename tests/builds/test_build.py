@@ -134,7 +134,8 @@ def test_lmod_sets_a_value_of_several_lines_as_text(user):
         . {LMOD}/init/bash; module use {user.workspace}/modulefiles; module load pytorch
         printf %s "$GREETING"; module unload pytorch; printf %s "${{GREETING-, and unset}}" """
     loaded = user.run("bash", "-c", script)
-    assert (loaded.stdout, loaded.stderr) == (f"{AWKWARD}, and unset", "")
+    assert loaded.stdout == f"{AWKWARD}, and unset"
+    assert loaded.stderr == ""
 
 
 def test_the_linker_is_not_condas(user):

@@ -166,7 +166,8 @@ def test_a_job_runs_on_while_another_build_is_published_to_a_group_and_use_goes_
     load = f". {LMOD}/init/bash; module use {admin.workspace}/modulefiles; module load pytorch"
     both = f"{load}/{admin.first.name}; module load pytorch/{second.name}; echo $SECOND $LOADEDMODULES"
     said = as_nobody(admin, both, gid=second.stat().st_gid).stdout
-    assert (said[0], said.count("pytorch/")) == ("1", 1)
+    assert said[0] == "1"
+    assert said.count("pytorch/") == 1
     assert as_nobody(admin, f"find {second} ! -type l -writable", gid=second.stat().st_gid).stdout == ""
 
     admin.hpctorch("use", "../src", code=2)
@@ -207,7 +208,8 @@ def restored_afterwards(admin, tmp_path):
 def test_the_manifest_makes_the_same_build_again_or_says_what_is_gone(admin, restored_afterwards):
     recorded = json.loads((admin.first / "manifest.json").read_text())
     torch = recorded["packages"]["torch"]
-    assert (torch["variables"]["USE_MPI"], torch["variables"]["HUB_TOKEN"]) == ("1", "***")
+    assert torch["variables"]["USE_MPI"] == "1"
+    assert torch["variables"]["HUB_TOKEN"] == "***"
     assert {"import torch, my_ops", "import torch, crcmod"} <= {each["summary"] for each in recorded["verify"]}
 
     (admin.home / "fix.patch").unlink()
@@ -217,7 +219,8 @@ def test_the_manifest_makes_the_same_build_again_or_says_what_is_gone(admin, res
     remade = json.loads((admin.current / "manifest.json").read_text())
     for name, package in recorded["packages"].items():
         assert remade["packages"][name]["fingerprint"] == package["fingerprint"]
-    assert (remade["modules"], remade["environment"]) == (recorded["modules"], recorded["environment"])
+    assert remade["modules"] == recorded["modules"]
+    assert remade["environment"] == recorded["environment"]
 
     write(admin.home / "sources/torch/later.txt", "")
     commit(admin.home / "sources/torch")

@@ -84,10 +84,8 @@ def test_the_pinned_triton_is_installed_and_one_that_cannot_be_had_is_reported(u
         write(pin, f"{version}\n")
         said = user.build(*with_cuda("cuda.triton=null"), "--until", "environment", env=env).stderr
         installed = [path.name for path in user.workspace.glob("env/lib/python3.11/site-packages/t[ro]*.dist-info")]
-        assert (installed, "torch.compile will not work" in said) == (
-            ["triton-3.2.99.dist-info"] * is_there,
-            not is_there,
-        )
+        assert installed == ["triton-3.2.99.dist-info"] * is_there
+        assert ("torch.compile will not work" in said) == (not is_there)
 
 
 def test_aotriton_is_downloaded_on_the_login_node_as_the_sources_pin_it(user):

@@ -63,7 +63,8 @@ def test_clean_keeps_verified_builds_and_removes_one_only_by_id(user):
     user.build("run_env.SPARE=1")
     spare = user.current
     user.hpctorch("build", "--site", user.site, "--until", "install")
-    assert (user.current, (user.first_build / "manifest.json").exists()) == (spare, True)
+    assert user.current == spare
+    assert (user.first_build / "manifest.json").exists()
     user.build()
     user.hpctorch("clean")
     assert not (user.workspace / "src/torch/build").exists()

@@ -132,7 +132,8 @@ def test_a_killed_compiler_stops_nothing_and_leaves_its_file_to_ninja(tmp_path):
     killer.start()
     assert project.prefill()
     killer.join()
-    assert (len(killed), project.compiled) == (1, ["four", "main", "one", "three", "two"])
+    assert len(killed) == 1
+    assert project.compiled == ["four", "main", "one", "three", "two"]
     assert project.finish(misses=1)["slow"] == "5"
 
 

@@ -73,12 +73,15 @@ def test_a_tree_that_jobs_cannot_write_to_gets_its_build_from_scratch(user, soft
     assert "nothing to do" in user.build(*settings).stdout
     build = (software / "torch/current").resolve()
     checked = {each["name"]: each["level"] for each in json.loads((build / "manifest.json").read_text())["verify"]}
-    assert (checked["blas"], checked["mpi"], checked["loads-mpi"]) == ("ok", "ok", "ok")
+    assert checked["blas"] == "ok"
+    assert checked["mpi"] == "ok"
+    assert checked["loads-mpi"] == "ok"
 
     program = f"{mapped('')}; torch.distributed.init_process_group('mpi')"
     job = ["srun", "--mpi=pmix", "-n2", "sh", "-c", f'. {build}/activate.sh && python -c "$0"', program]
     loaded = user.run(*job).stdout
-    assert (str(build) in loaded, str(user.workspace) in loaded) == (True, False)
+    assert str(build) in loaded
+    assert str(user.workspace) not in loaded
 
 
 def test_compute_nodes_with_another_cpu_are_refused_before_the_job(user):
@@ -136,11 +139,13 @@ def test_the_centres_own_ninja_ccache_and_pytorch_module_stay_out_of_the_way(use
     assert f"may load {centre}/modules/pytorch" in user.build(*settings).stderr
 
     renamed = user.build(*settings, "module_name=pytorch-mpi")
-    assert ("may load" in renamed.stderr, "compil" in renamed.stderr) == (False, False)
+    assert "may load" not in renamed.stderr
+    assert "compil" not in renamed.stderr
     job = f""". {LMOD}/init/bash; module use {centre}/modules {user.workspace}/modulefiles
         module load darshan pytorch-mpi
         echo $LOADEDMODULES; python -c 'import torch; print(torch.__version__)'"""
     assert user.run("bash", "-c", job).stdout.split() == [f"tools/1:pytorch-mpi/{user.current.name}", "2.6.0+site"]
     assert not list(user.workspace.glob(f"modulefiles/pytorch/{user.current.name}*"))
     rpaths = run("sh", "-c", f"readelf -d {user.current}/env/lib/python3.11/site-packages/torch/lib/*.so").stdout
-    assert (f"{centre}/lib" in rpaths, f"{centre}/stubs" in rpaths) == (True, False)
+    assert f"{centre}/lib" in rpaths
+    assert f"{centre}/stubs" not in rpaths

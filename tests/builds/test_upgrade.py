@@ -47,5 +47,6 @@ def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, 
     user.hpctorch("clean")
     assert "--set torch.patches+=" in user.build(code=1).stderr
     assert "compiling torch" in user.build().stderr
-    assert (user.python(DOT), user.python(DOT, old)) == ("(5-2j)", "0j")
+    assert user.python(DOT) == "(5-2j)"
+    assert user.python(DOT, old) == "0j"
     assert user.status()["builds"] == [old.name, user.current.name]

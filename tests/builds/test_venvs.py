@@ -47,8 +47,10 @@ def user(tmp_path_factory):
 
 def assert_it_is_active(user, env):
     assert env["torch"].startswith(f"{user.first}/")
-    assert (env["GREETING"], env["HOOKED"]) == (AWKWARD, f"{user.first}/env/share")
-    assert (env["LOADEDMODULES"], env["VIRTUAL_ENV"]) == ("GCC/12.2.0:OpenMPI/4.1.4", str(user.venv))
+    assert env["GREETING"] == AWKWARD
+    assert env["HOOKED"] == f"{user.first}/env/share"
+    assert env["LOADEDMODULES"] == "GCC/12.2.0:OpenMPI/4.1.4"
+    assert env["VIRTUAL_ENV"] == str(user.venv)
 
 
 def installed(venv):
@@ -87,7 +89,9 @@ def test_a_folder_with_a_shells_own_characters_works_in_every_shell(user):
     for shell, script in (("bash", "activate"), ("tcsh", "activate.csh"), ("fish", "activate.fish")):
         lines = [f"source odd/bin/{script}", 'python -c "import sys; print(sys.prefix)"', "deactivate", "env", ""]
         said = user.run(shell, write(user.folder / "script", "\n".join(lines)))
-        assert (said.stdout.splitlines()[0], said.stdout.count(venv.name), said.stderr) == (str(venv), 1, "")
+        assert said.stdout.splitlines()[0] == str(venv)
+        assert said.stdout.count(venv.name) == 1
+        assert said.stderr == ""
 
 
 def test_hpctorch_stays_at_hand_and_prints_a_job_for_the_active_venv(user):
@@ -130,7 +134,8 @@ def test_an_editor_and_the_wrapper_need_no_activation(user):
     show = ["python", "-c", "import os, torch; print(*map(os.getenv, ['RANK', 'WORLD_SIZE', 'MASTER_PORT']))"]
     ranks = user.run("mpirun", "--oversubscribe", "-n", "2", user.first / "bin/hpctorch-run", *show).stdout
     first, second = (line.split() for line in sorted(ranks.splitlines()))
-    assert (first[:2], second) == (["0", "2"], ["1", "2", first[2]])
+    assert first[:2] == ["0", "2"]
+    assert second == ["1", "2", first[2]]
 
 
 def test_a_jupyter_kernel_has_the_builds_environment(user):
@@ -149,7 +154,8 @@ def test_uv_pip_keeps_the_builds_torch_and_the_builds_scripts_see_the_venv(user)
     venv = user.folder / "by-uv"
     user.hpctorch("venv", venv, "--build", user.first.name)
     said = user.run("sh", "-c", f". {venv}/bin/activate && {user.uv.format('pip install')} timm && launcher").stdout
-    assert (installed(venv), said.startswith(f"{venv}/")) == (["timm-2"], True)
+    assert installed(venv) == ["timm-2"]
+    assert said.startswith(f"{venv}/")
 
 
 def test_the_recipe_for_uv_sync_keeps_the_builds_torch(user):

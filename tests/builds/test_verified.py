@@ -71,7 +71,9 @@ def test_damage_is_noticed_and_repaired_without_a_compile(user, damage):
     for spare in (user.workspace / "wheels", user.home / ".cache/hpctorch/store"):
         shutil.rmtree(spare, ignore_errors=True)
     said = user.build().stderr
-    assert ("repairing" in said, "compil" in said, concerns(user)) == (True, False, {})
+    assert "repairing" in said
+    assert "compil" not in said
+    assert concerns(user) == {}
     assert user.python(f"import numpy.ma{'' if damage == 'no environment' else ', fits'}; {VERSION}") == "2.6.0+mpi"
 
 
@@ -91,7 +93,9 @@ def test_verify_runs_the_checks_again_and_a_failure_stays_until_it_passes(user):
     assert "failed a check" in failed.stdout
     assert "mpi" in concerns(user)["failed"]
     said = user.build().stderr
-    assert ("verify: done" in said, "install" in said, concerns(user)) == (True, False, {})
+    assert "verify: done" in said
+    assert "install" not in said
+    assert concerns(user) == {}
     findings = json.loads(user.hpctorch("verify", "--build", user.first.name, "--json").stdout)
     assert {"blas", "linalg", "mpi", "loads-mpi"} <= {each["name"] for each in findings if each["level"] == "ok"}
 

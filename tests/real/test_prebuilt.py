@@ -60,7 +60,8 @@ def test_doctor_measures_each_backend_and_calls_sockets_beside_infiniband_a_faul
     report = json.loads(user.activated(command, code=1).stdout)
     assert [(each["ranks"], each["transport"]) for each in report["bandwidth"].values()] == [(2, "TCP sockets")] * 2
     (fault,) = (each for each in report["findings"] if each["level"] == "fault")
-    assert (fault["name"], fault["evidence"].startswith("OMPI_MCA_")) == ("bandwidth mpi", True)
+    assert fault["name"] == "bandwidth mpi"
+    assert fault["evidence"].startswith("OMPI_MCA_")
 
 
 def test_a_venv_has_the_backend_and_pip_keeps_the_wheel(user):
@@ -72,13 +73,15 @@ def test_a_venv_has_the_backend_and_pip_keeps_the_wheel(user):
 def test_a_purged_file_of_the_official_wheel_is_repaired_without_a_compile(user):
     (user.first / "env/lib/python3.11/site-packages/torch/optim/sgd.py").unlink()
     said = user.build("--here").stderr
-    assert ("repairing" in said, "compil" in said) == (True, False)
+    assert "repairing" in said
+    assert "compil" not in said
 
 
 def test_its_manifest_makes_it_again_from_the_store(user, tmp_path):
     again = ["--from-manifest", user.first, "--workspace", tmp_path / "again", "--here", "--until", "install"]
     said = user.hpctorch("build", *again, env={"XDG_STATE_HOME": str(tmp_path)}).stderr
-    assert ("taking hpctorch-mpi from" in said, "compiling" in said) == (True, False)
+    assert "taking hpctorch-mpi from" in said
+    assert "compiling" not in said
 
 
 def test_a_python_that_no_wheel_serves_is_refused_before_the_download(user, tmp_path):
