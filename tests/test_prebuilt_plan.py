@@ -107,7 +107,7 @@ def test_settings_that_only_a_source_build_honours_are_named_and_keep_it_from_be
         load_site_profile("local", settings, {}).site({}) for settings in ([], ["torch.env={USE_X: 1, MAX_JOBS: 2}"])
     )
     assert routes.could_be_prebuilt(plain)
-    assert not (routes.could_be_prebuilt(tuned))
+    assert not routes.could_be_prebuilt(tuned)
     assert routes.list_ignored_settings(tuned) == ["torch.env.USE_X"]
     assert (
         batch.make_build_options(load_site_profile("local", ["torch.prebuilt=true", "slurm.time=5"], {}).site({}))[

@@ -129,7 +129,7 @@ def test_maps_merge_lists_replace_and_null_removes(read, tmp_path):
     ]
     site = read(child, *settings).site({})
     assert site.modules.load == ["C", "D"]
-    assert not (site.modules.purge)
+    assert not site.modules.purge
     assert site.slurm == {"mem": "2G"}
     assert site.gpu is None
     assert site.torch.patches == [f"{tmp_path}/shared/fix.patch", f"{tmp_path}/mine.patch"]

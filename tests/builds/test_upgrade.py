@@ -15,11 +15,16 @@ def all_reduce(tensor, group=None): group or of_the_world(tensor)
 """
 
 
-@pytest.mark.parametrize("release", ["58f0ce9", "bf8306a"])
-def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, release):
+def export_release(user, release):
     code = user.folder / release
     code.mkdir()
     run("sh", "-c", f"git -C {ROOT} archive {release} hpctorch sites | tar -x -C {code}")
+    return code
+
+
+@pytest.mark.parametrize("release", ["58f0ce9", "bf8306a"])
+def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, release):
+    code = export_release(user, release)
     user.site = user.profile(
         check={"skip": [name for name in CHECKS if name != "linker"]},  # those releases do not know that one
         conda={"python": "3.11"},
@@ -50,3 +55,25 @@ def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, 
     assert user.python(DOT) == "(5-2j)"
     assert user.python(DOT, old) == "0j"
     assert user.status()["builds"] == [old.name, user.current.name]
+
+
+def test_a_workspace_a_manifest_and_a_venv_of_567fd49_open(user):
+    earlier = {"PYTHONPATH": str(export_release(user, "567fd49"))}
+    torch = miniature(user.folder / "sources")["torch"]
+    user.site = user.profile(conda={"python": "3.11"}, torch=torch, torchvision=False)
+    user.run(sys.executable, "-m", "hpctorch", "build", "--site", user.site, env=earlier)
+    user.run(sys.executable, "-m", "hpctorch", "venv", "old", "--workspace", user.workspace, env=earlier)
+    old = user.current
+
+    assert user.status()["builds"] == [old.name]
+    assert "damaged" not in user.hpctorch("status").stdout
+    assert "is verified" in user.hpctorch("verify").stdout
+    plan = user.hpctorch("build", "--from-manifest", old / "manifest.json", "--workspace", "again", "--dry-run").stdout
+    assert "torch 2.6.0" in plan
+
+    user.hpctorch("venv", "new", "--from", "old")
+    for venv in ("old", "new"):
+        found = user.run(user.folder / venv / "bin/python", "-c", "import torch; print(torch.__file__)").stdout
+        assert found.startswith(f"{old}/")
+    refusal = user.hpctorch("clean", "--workspace", user.workspace, "--build", old.name, code=2).stderr
+    assert f"the venv {user.folder / 'old'} is built on it" in refusal
