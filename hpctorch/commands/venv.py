@@ -54,7 +54,7 @@ def create_venv(build: Path, folder: Path, contents: VenvContents) -> str:
                 f"build {manifest.id} is damaged: {concern.summary}; its `hpctorch build` command repairs it"
             )
 
-    requirements = _read_requirements(manifest, contents)
+    requirements = _collect_requirements(manifest, contents)
     try:
         _create_empty_venv(folder, build, manifest)
         notes = _install_contents(folder, requirements, has_kernel=contents.has_kernel)
@@ -71,7 +71,7 @@ def create_venv(build: Path, folder: Path, contents: VenvContents) -> str:
 
 def extend_venv(build: Path, folder: Path, contents: VenvContents) -> str:
     """Install more into an existing venv, and return the message for the user."""
-    requirements = _read_requirements(Manifest.read(build), contents)
+    requirements = _collect_requirements(Manifest.read(build), contents)
     notes = _install_contents(folder, requirements, has_kernel=contents.has_kernel)
     return "\n".join([*notes, f"updated {folder}, which stays on build {build.name}"])
 
@@ -98,7 +98,8 @@ def _create_empty_venv(folder: Path, build: Path, manifest: Manifest) -> None:
     guard.show_to_uv(folder, prefix, manifest.protected)
 
 
-def _read_requirements(manifest: Manifest, contents: VenvContents) -> Requirements:
+def _collect_requirements(manifest: Manifest, contents: VenvContents) -> Requirements:
+    """Collect what to install from the earlier venv and the requirements files, without the build's own packages."""
     requirements = Requirements(list(manifest.protected))
     if contents.earlier:
         requirements.add_venv(contents.earlier)

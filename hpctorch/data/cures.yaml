@@ -3,6 +3,7 @@
 #
 # A cure applies if every text under `replace` is in `file`, and the pattern `unless`, if any, is not found in `witness`.
 # So it leaves alone a release that does not have the fault, and a fork that has its own cure.
+# A cure that changes needs a new name, because only its name tells a workspace to look at the sources again.
 - name: subgroup-hang
   # Ranks outside a new group return early in Python, while its members wait for the whole world in C++.
   # Only the members call MPI_Comm_create_group. Its tag is arbitrary.

@@ -231,6 +231,8 @@ class Conda:
 
         `offline` is for an environment that hpctorch made, whose packages are in hpctorch's cache.
         """
+        if source.resolve() == prefix.resolve():
+            raise BuildError(f"{source} cannot be cloned onto itself")
         files.remove(prefix)
         listing = prefix.with_name(f"{prefix.name}.txt")
         files.write_text(listing, _format_explicit_list(source, without), files.PRIVATE)

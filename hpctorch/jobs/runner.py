@@ -42,7 +42,7 @@ def make_runner(request: Request, *, submits: bool) -> Runner:
 
 @contextlib.contextmanager
 def hold_workspace(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterator[None]:
-    """Hold the workspace, and record a failure. The block ends with `succeed`, or hands the lock to a job."""
+    """Hold the workspace, and record a failure. The block ends with `record_success`, or hands the lock to a job."""
     with workspace.use_private_umask():
         workspace.create()
         workspace.lock.acquire(owner)

@@ -174,6 +174,7 @@ def _plan_package(
     settings: dict[str, str],
     builds_on: str,
 ) -> PackagePlan:
+    """Plan one package's build. `builds_on` identifies the torch that it is compiled against, if any."""
     layout = Layout(site.paths.workspace)
     checkout = facts.checkouts.get(package.name)
     is_torch = package is site.torch
@@ -236,6 +237,7 @@ def _list_hipify_commands(site: Site, prefix: str) -> list[Command]:
 
 
 def _list_configure_commands(site: Site, prefix: str, front_end: str, has_cmake_only_flag: bool) -> list[Command]:
+    """List the commands that configure torch without compiling it. For ROCm, the first one rewrites the sources."""
     python = f"{prefix}/bin/python"
     hipify = _list_hipify_commands(site, prefix)
     if front_end == SCIKIT_BUILD:

@@ -17,7 +17,8 @@ from hpctorch.providers.source import ConfigureTorch, FetchTorch, SourceProvider
 from hpctorch.sources import checkout
 from hpctorch.steps.base import BuildStep, Context, DownloadStep
 from hpctorch.steps.compile import Compile
-from hpctorch.steps.install import InstallFirst
+from hpctorch.steps.in_place import InstallOnTrial
+from hpctorch.steps.install import Install, InstallFirst
 from hpctorch.steps.reuse import Reuse
 from hpctorch.steps.verify import Verify
 from hpctorch.system import elf, files
@@ -40,14 +41,19 @@ class EditableProvider(SourceProvider):
 
     def list_build_steps(self, plan: Plan) -> list[BuildStep]:
         compile_step = CompileEditable(self.context, plan, self.package)
+        install: Install = InstallEditable(self.context, plan, compile_step)
+        if self.site.conda.in_place:
+            install = InstallEditableOnTrial(self.context, plan, self.package)
         return [
             Reuse(self.context, plan, self.package),
             ConfigureTorch(self.context, plan, self.package),
             compile_step,
-            InstallEditable(self.context, plan, compile_step),
+            install,
         ]
 
     def make_verify(self, plan: Plan, earlier_steps: Sequence[BuildStep]) -> Verify:
+        if self.site.conda.in_place:
+            return super().make_verify(plan, earlier_steps)
         install = next(step for step in earlier_steps if isinstance(step, InstallEditable))
         return VerifyEditable(self.context, plan, install)
 
@@ -159,6 +165,13 @@ class InstallEditable(InstallFirst):
         if not installed.is_file() or integrity.find_damage(plan.prefix, plan.folder / integrity.SEAL, ["torch"]):
             return None
         return wheels.list_changed_members(installed, wheel)
+
+    def _wants_bytecode(self, prefix: Path) -> bool:
+        return False
+
+
+class InstallEditableOnTrial(InstallOnTrial):
+    """With conda.in_place, an editable torch is always installed whole."""
 
     def _wants_bytecode(self, prefix: Path) -> bool:
         return False

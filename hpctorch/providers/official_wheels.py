@@ -72,7 +72,11 @@ class OfficialWheels:
         return self.pip.restrict_to(place.location)
 
     def _install_requirements(self, place: Place, wanted: Sequence[str]) -> list[dict[str, Any]]:
-        """Install what torch requires. That comes from pip's index, so that it passes through the site's mirror."""
+        """Install numpy and the wheels' requirements, and return pip's report.
+
+        A place that the site names is tried first. Otherwise they come from pip's index, and only what that lacks
+        comes from the wheels' place.
+        """
         requirements = [*wanted, "numpy"]
         if place.location and place.name != PYTORCHS_INDEX:
             # A site that names a place may have no index, or none that this node can reach.
@@ -152,7 +156,10 @@ class OfficialWheels:
     def _choose_in(
         self, place: Place, listing: Listing, target: variants.Target, aim: str
     ) -> tuple[Place, list[str]] | None:
-        """Choose the wheels of one place. Return None if they fall short of the aim, and raise if none serves."""
+        """Pin torch and torchvision from one place, and return the pins with the place to install them from.
+
+        With the aim "ideal", return None if no wheel is ideal. The aim "any" accepts a CUDA wheel for a CPU site.
+        """
         if not listing.wheels:
             raise variants.NoMatchingWheel("it has no such release")
         chosen = variants.choose_wheel(listing.wheels, target, settles=aim == "any")
@@ -189,7 +196,10 @@ class OfficialWheels:
         return [_pin(variants.select_runnable_wheels(same, target)[0])]
 
     def use_site_nccl(self, packages: Path) -> str:
-        """Through a symlink where the wheel looks, which neither an RPATH nor a preload by full path can pass by."""
+        """Link the site's NCCL over the wheel's if it is compatible, and return its folder, or else nothing.
+
+        A link is needed because the wheel's RPATH would win over LD_LIBRARY_PATH.
+        """
         gpu = self.host.site.gpu
         if not (gpu and isinstance(gpu.nccl, str) and gpu.nccl):
             return ""

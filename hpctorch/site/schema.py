@@ -35,6 +35,7 @@ _LOOKALIKE = re.compile("[\u00a0\u200b\u202f\ufeff\u2010-\u2015\u2212\u2018\u201
 
 
 def is_url(source: str) -> bool:
+    """Tell whether a source starts like a URL or like git's [user@]host:path."""
     return bool(_URL.match(source))
 
 
@@ -148,6 +149,7 @@ def find_problems(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _find_bad_characters(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield each key that has a NUL or, outside prose, a lookalike of a space, hyphen or quote, with a message."""
     for key, text in walk_strings(tree):
         if "\0" in text:
             yield key, "contains a NUL character"

@@ -117,7 +117,10 @@ class Git:
         return answer.out.strip()
 
     def changes(self, folder: Path) -> Iterator[tuple[str, str]]:
-        """Yield each path that differs from the commit, in submodules too, with a digest of its present content."""
+        """Yield each path that may differ from the commit, with a text that identifies its present state.
+
+        Paths inside a submodule are relative to that submodule.
+        """
         for name in self._list_possibly_changed(folder):
             path = folder / name
             if path.is_symlink():

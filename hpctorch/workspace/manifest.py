@@ -121,7 +121,7 @@ class Manifest:
         return not has_run and any(finding.awaits_gpu for finding in self.verify)
 
     def after_passing(self, findings: Sequence[Finding]) -> Manifest:
-        """Return the manifest with the findings of a verify that has passed."""
+        """Return a copy that is verified now. A check that could not run without a GPU keeps its earlier finding."""
         earlier = {finding.name: finding for finding in self.verify}
         merged = []
         for finding in findings:

@@ -78,6 +78,7 @@ class Entry:
 
 
 def _is_writable_by_others(status: os.stat_result) -> bool:
+    """Tell whether anyone but the owner may write. A group that is private to the owner does not count."""
     if status.st_mode & stat.S_IWOTH:
         return True
     # With an ACL, the group's bits show the ACL's mask.
@@ -129,6 +130,7 @@ class Store:
     """A folder of wheels. Whoever can write here can put code into every build that reads from here."""
 
     def __init__(self, root: Path) -> None:
+        """Open a store. Refuse one that is a file, or that others could tamper with."""
         self.root = root
         real_root = root.resolve()
         if os.path.isfile(real_root):

@@ -83,3 +83,19 @@ def test_a_link_that_becomes_a_folder_or_the_reverse_never_leads_to_the_users_fi
         user.hpctorch("build", "--site", site, "--until", "fetch")
         assert (user.workspace / "src/torch/dep/a.h").read_text() == ("mine" if is_link else "vendored")
         assert (library / "a.h").read_text() == "mine"
+
+
+def test_in_place_keeps_the_users_environment_and_links_the_checkout_into_it(user):
+    prefix = user.environment(user.folder / "mine", "python=3.11")
+    marker = write(prefix / "mine.txt", "")
+    torch = {**miniature(user.folder / "sources")["torch"], "editable": True}
+    user.site = user.profile(conda={"env": str(prefix), "in_place": True}, torch=torch, torchvision=False)
+
+    user.build("--until", "verify")
+    assert not (prefix / "lib/python3.11/site-packages/torch").exists()
+    assert not (user.workspace / "current").exists()
+
+    user.build()
+    assert marker.exists()
+    installed = prefix / "lib/python3.11/site-packages/torch/distributed.py"
+    assert installed.resolve() == user.folder / "sources/torch/torch/distributed.py"
