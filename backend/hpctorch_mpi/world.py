@@ -137,6 +137,7 @@ class World:
         MPI.COMM_SELF.Set_attr(key, True)
 
     def _abort_for_exception(self) -> NoReturn:
+        """Abort the job, and give the program's uncaught exception as the reason."""
         self.abort("its program raised an exception")
 
     def _watch(self) -> None:
@@ -163,6 +164,7 @@ class World:
         barrier: list[MPI.Request] = []
 
         def have_all_left() -> bool:
+            """Answer other ranks, enter the exit barrier once this rank is done, and tell whether all have."""
             self.departures.answer_questions()
             if not barrier and not self.groups and self.departures.are_all_answered():
                 barrier.append(self.control.Ibarrier())
@@ -173,6 +175,7 @@ class World:
         self.progress.wait_until(self._are_tasks_done, timeout=0.1)
 
     def _are_tasks_done(self) -> bool:
+        """Advance the pending operations once, and tell whether none is left."""
         self.progress.advance()
         self.progress.note_if_idle()
         return not self.progress.has_tasks.is_set()

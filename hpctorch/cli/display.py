@@ -47,6 +47,7 @@ class LineDisplay:
         print(text, file=sys.stderr, flush=True)
 
     def show(self, progress: Progress | None) -> None:
+        """Print a line for a new step, or a step's count once a minute. Do nothing for None."""
         if not progress:
             return
         now = time.monotonic()
@@ -82,6 +83,7 @@ class BarDisplay:
         self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def show(self, progress: Progress | None) -> None:
+        """Update the bar, or replace it when a new step begins. Leave the bar as it is for None."""
         if not progress:
             return
         if progress.step != self.step:

@@ -13,7 +13,7 @@ FI_TYPE_VERSION = 18
 
 
 def describe_file(role: str, binary: Binary) -> dict[str, Any]:
-    """Describe a library as far as that is possible without loading it."""
+    """Read from a library's file the version or the features that matter for its role, if any do."""
     if role == "plugin":
         return {
             "version": binary.search(rb"NET/OFI (?:Initializing|Using) aws-ofi-nccl ([\w.~-]+)"),

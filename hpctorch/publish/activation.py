@@ -127,6 +127,7 @@ def _format_activate_body(build: Build, setup_lines: Sequence[str]) -> list[str]
 
 
 def _format_setup_script(host: Host) -> str:
+    """Return a bash script that runs the setup lines and prints their effect as export and unset lines."""
     lines = list(shell.make_setup_preamble(host.site, host.shell.init))
     lines += [f"eval {quote(line)} || exit 1" for line in host.site.setup]
     return _SETUP_TEMPLATE.replace("@LINES@", "\n".join(lines))

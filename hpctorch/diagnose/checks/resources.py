@@ -132,6 +132,7 @@ def _parse_requested_memory(site: Site) -> int | None:
 
 
 def check_slurm(context: CheckContext) -> Iterator[Finding]:
+    """Check the request to Slurm if this host submits a job. In a container, report it as unchecked."""
     if not context.host.submits:
         return
     if context.site.container:
@@ -169,7 +170,7 @@ def check_slurm_request(site: Site) -> Iterator[Finding]:
 
 
 def _try_request(options: dict[str, str]) -> CommandResult:
-    """Ask Slurm whether it would take the request. After a refusal, try again without the refused options."""
+    """Ask Slurm whether it would take the request, and ask again without --requeue if that is refused."""
     trial = scheduler.try_request(batch.format_sbatch_arguments(options))
     if trial.ok:
         return trial
@@ -194,7 +195,7 @@ def _find_outage(site: Site, options: Mapping[str, str], trial: CommandResult) -
 
 
 def _check_time_limit(options: Mapping[str, str], partitions: str) -> Iterator[Finding]:
-    """Yield a fault if slurm.time is longer than any of the partitions allows."""
+    """Yield a fault if slurm.time exceeds the limit of every partition, unless a QOS is set."""
     requested = batch.parse_time_limit(options.get("time", ""))
     limits = scheduler.query_time_limits(partitions)
     longest = max(limits, key=lambda partition: batch.parse_time_limit(limits[partition]) or math.inf, default="")
