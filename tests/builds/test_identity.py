@@ -79,15 +79,19 @@ def test_native_code_is_for_one_cpu_in_the_workspace_and_in_the_store(user, sett
     assert would_compile(user, setting)
 
 
-def test_the_cmake_hook_is_part_of_the_identity(user):
+def test_the_cmake_hooks_id_is_part_of_the_identity_and_its_comments_are_not(user):
     copy = user.folder / "newer/hpctorch"
     shutil.copytree(ROOT / "hpctorch", copy)
-    write(copy / "data/forward.cmake", (copy / "data/forward.cmake").read_text() + "set(NEW 1)\n")
-    words = ["build", "--site", user.site, "--until", "configure"]
-    assert (
-        "configure torch: done"
-        in user.run(sys.executable, "-m", "hpctorch", *words, env={"PYTHONPATH": str(copy.parent)}).stderr
-    )
+    command = [sys.executable, "-m", "hpctorch", "build", "--site", user.site, "--until", "configure"]
+    newer = {"PYTHONPATH": str(copy.parent)}
+
+    hook = copy / "data/forward.cmake"
+    write(hook, hook.read_text() + "# A comment.\n")
+    assert "nothing to do" in user.run(*command, env=newer).stdout
+
+    table = copy / "data/recalls.yaml"
+    write(table, table.read_text().replace('cmake_hook: "', 'cmake_hook: "new-'))
+    assert "configure torch: done" in user.run(*command, env=newer).stderr
 
 
 def test_what_setup_exports_reaches_the_modulefile_without_a_compile(user):
