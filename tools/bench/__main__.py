@@ -19,7 +19,7 @@ CASES = {
     "nodes": (nodes.run, "`--nodes 2`, against one node"),
     "levers": (levers.run, "Linkers, compression and nvcc's threads"),
     "store": (rebuilds.second_workspace, "A second workspace, from the store"),
-    "nothing": (rebuilds.report_if_up_to_date, "Nothing to do"),
+    "nothing": (rebuilds.nothing_to_do, "Nothing to do"),
     "explain": (explain.run, "`explain` on a 1 GB log"),
     "clean": (rebuilds.after_clean, "After `clean`, with one more patch and too little memory for every job"),
 }
