@@ -115,7 +115,7 @@ def list_marks(prefix: Path) -> dict[str, str]:
 
 
 def list_distributions(prefix: Path, without: Collection[str] = ()) -> list[Path]:
-    """The .dist-info folders. conda links python3.1 to python3.1x."""
+    """List the .dist-info folders, each once, although conda links python3.1 to python3.1x."""
     folders = {path.resolve() for path in prefix.glob("lib/python3.*/site-packages")}
     return sorted(info for folder in folders for info in folder.glob("*.dist-info") if parse_name(info) not in without)
 
@@ -145,17 +145,17 @@ def _list_metadata_paths(prefix: Path, without: Collection[str]) -> list[Path]:
 
 
 def list_versions(prefix: Path, without: Collection[str]) -> list[str]:
-    """Every package and its version, from conda and from pip."""
+    """List every package with its version, from conda and from pip."""
     return [path.stem for path in _list_metadata_paths(prefix, without)]
 
 
 def read_state(prefix: Path, without: Collection[str]) -> list[object]:
-    """Changes whenever conda or pip installs or removes something, even the same version again."""
+    """Read a state that changes whenever conda or pip installs or removes something, even the same version."""
     return [(path.name, path.stat().st_mtime_ns) for path in _list_metadata_paths(prefix, without)]
 
 
 def list_pins(prefix: Path, without: Collection[str]) -> tuple[list[str], list[str]]:
-    """Exactly these packages, for conda and for pip."""
+    """List the requirements that give exactly these packages: those for conda, and those for pip."""
     from_pip = [
         read_requirement(info)
         for info in _list_pip_distributions(prefix, _list_conda_files(prefix))
@@ -179,13 +179,16 @@ def read_requirement(info: Path) -> str:
 
 
 def make_requirement(item: Mapping[str, Any]) -> str:
-    """For an item of `pip install --report`."""
+    """Make the exact requirement for an item of `pip install --report`."""
     origin = item["download_info"] if item["is_direct"] else {}
     return _pin_exactly(item["metadata"]["name"], item["metadata"]["version"], origin)
 
 
 def _pin_exactly(name: str, version: str, origin: Mapping[str, Any]) -> str:
-    """`origin` is pip's record of a URL, if it came from one. An index may have a stranger's package of that name."""
+    """Pin a package to its version or, if pip's record has one, to its URL.
+
+    An index may have a stranger's package of that name.
+    """
     if not origin:
         return f"{name}=={version}"
     vcs, inner = origin.get("vcs_info"), origin.get("subdirectory")
@@ -194,7 +197,7 @@ def _pin_exactly(name: str, version: str, origin: Mapping[str, Any]) -> str:
 
 
 def list_library_versions(prefix: Path, without: Collection[str]) -> dict[str, str]:
-    """The versions of the packages that have headers or libraries, and of pip's that have headers."""
+    """List the versions of conda's packages that have headers or libraries, and of pip's that have headers."""
     conda = {
         package: f"{record.version} {record.build}"
         for package, record in read_conda_records(prefix).items()
