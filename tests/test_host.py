@@ -126,3 +126,10 @@ def test_a_record_is_written_where_nothing_can_be_locked(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     history.remember(load_site_profile("local"))
     assert history.read().workspaces
+
+
+@pytest.mark.parametrize("content", [b'{"run": "a"}\n# more\n', b'{"rum": "a"}', b"\xff"])
+def test_a_damaged_lock_is_refused_with_the_folder_to_delete(tmp_path, content):
+    (tmp_path / "1").write_bytes(content)
+    with pytest.raises(WorkspaceBusy, match=f"delete {tmp_path}"):
+        Lock(tmp_path).acquire(Owner("next"))

@@ -78,7 +78,11 @@ class Lock:
             return number, None
         if not content:
             return number, None
-        return number, Owner(**json.loads(content))
+        try:
+            return number, Owner(**json.loads(content))
+        except (ValueError, TypeError):
+            # Its owner may still be running, so the lock cannot be taken for free.
+            raise WorkspaceBusy(f"the lock is damaged; if no build is running, delete {self.folder}") from None
 
     def find_holder(self) -> Owner | None:
         """Return the lock's owner, or None if the lock is free or its owner is gone."""

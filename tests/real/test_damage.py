@@ -63,7 +63,8 @@ def damage(user, chance):
         for path in chance.sample(paths, min(len(paths), chance.choice([1, 3, 30]))):
             how = chance.choice(["deleted", "edited", "appended to"])
             # A purge deletes hpctorch's own records. One that was edited gets a refusal, which other tests cover.
-            is_record = path.suffix == ".json" and workspace in path.parents and "env" not in path.parts
+            is_json = path.suffix == ".json" or path.parent.name == "lock"
+            is_record = is_json and workspace in path.parents and "env" not in path.parts
             if how == "deleted" or is_record or not path.stat().st_size:
                 path.unlink()
             elif how == "edited":
