@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -409,6 +409,16 @@ def library(path, code, *flags):
 def kill_during(user, step, *arguments, **options):
     process = user.start(*arguments, **options)
     wait_for(lambda: f"{step} ..." in process.output.read_text())
+    kill_with_children(process)
+
+
+def kill_with_children(process):
+    """As a node's failure would. A pip that lived on would still be writing when the next build starts."""
+    process.send_signal(signal.SIGSTOP)
+    if process.poll() is None:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
     process.kill()
     process.wait()
 
