@@ -176,12 +176,6 @@ class Git:
             raise BuildError(f"git diff failed:\n{indent_last_lines(answer.err)}")
         files.write_text(patch, answer.out)
 
-    def list_patched_files(self, patch: Path) -> list[str]:
-        """List the files that a patch changes."""
-        outside_repository = self.executor.with_env({"GIT_DIR": os.devnull})
-        answer = outside_repository.capture("git", "apply", "--numstat", "-z", "--", patch)
-        return [entry.rpartition("\t")[2] for entry in _split_entries(answer.out)]
-
     def apply(self, patch: Path, tree: Path) -> str:
         """Apply a patch. Return git's complaint, or an empty string if the patch applied."""
         # Outside a repository git is a plain patch tool, which also reaches into submodules.
