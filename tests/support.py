@@ -125,6 +125,14 @@ def slurm_lab(settings="", job_submit=None, read_only=None):
         shutil.rmtree(folder)
 
 
+def start_again(user, job):
+    """Start a requeued job without Slurm's pause of two minutes.
+
+    A node refuses a job in the second in which it has killed that job, and the job is then lost.
+    """
+    user.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
+
+
 @cache
 def micromamba():
     program = CACHE / "micromamba/bin/micromamba"

@@ -6,7 +6,7 @@ import shlex
 import signal
 
 import pytest
-from support import HPCTORCH, User, is_running, miniature, wait_for, write
+from support import HPCTORCH, User, is_running, miniature, start_again, wait_for, write
 
 from hpctorch.jobs.requeue import MAX_REQUEUES
 
@@ -42,26 +42,36 @@ def warn(user, job):
     user.run("scancel", "--batch", "--signal=USR1", job)
 
 
-def test_a_job_requeues_while_it_makes_progress_and_builds_what_was_submitted(user, gate):
+@pytest.fixture
+def inputs(user):
+    """The files that a test may break. They are restored even if it fails, since the next tests need them."""
+    texts = {path: path.read_text() for path in (user.folder / "sources/torch/csrc/stub.c", user.site)}
+    yield texts
+    for path, text in texts.items():
+        write(path, text)
+
+
+def test_a_job_requeues_while_it_makes_progress_and_builds_what_was_submitted(user, gate, inputs):
     # As if typed in a salloc shell, by someone with defaults of their own.
     stale = {"SLURM_JOB_ID": "999", "SLURM_MEM_PER_CPU": "1", "SBATCH_PARTITION": "nowhere"}
     process = user.start(*arguments(user, "requeue"), env={**gate.env, **stale})
     gate.wait()
-    job, profile = last_job(user), user.site.read_text()
+    job = last_job(user)
     assert job_field(user, job, "%k") == AWKWARD.replace("$$", "$")
     warn(user, job)
     wait_for(lambda: job_field(user, job, "%T") == "PENDING")
-    edits = [write(user.folder / "sources/torch/csrc/stub.c", "broken"), write(user.site, "broken")]
+    for path in inputs:
+        write(path, "broken")
     assert f"job {job}" in user.hpctorch("clean", code=1).stderr
-    user.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    start_again(user, job)
     gate.wait()
     warn(user, job)
     wait_for(lambda: "made no progress" in process.output.read_text())
     gate.open()
 
     assert process.wait() == 0
-    write(edits[0], "int torch_stub;\n")
-    write(edits[1], profile)
+    for path, text in inputs.items():
+        write(path, text)
     said = process.output.read_text()
     assert said.count("requeueing") == said.count("configure torch: done") == 1
     assert "up to 2 job(s) on 2 CPU(s) and 3.0 GB" in said
