@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 from support import is_running, run, wait_for, write
 
@@ -35,6 +36,17 @@ def test_a_timeout_ends_children_in_other_process_groups(tmp_path):
     with pytest.raises(CommandFailed):
         Executor(log=Log(tmp_path / "log")).run(["bash", "-c", script], timeout=0.5)
     wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())), 5)
+
+
+def test_a_long_command_ends_when_hpctorch_is_killed_outright(tmp_path):
+    pid_file = tmp_path / "pid"
+    command = ["sh", "-c", f"sleep 100 & echo $! >{pid_file}; wait"]
+    hpctorch = multiprocessing.Process(target=lambda: Executor().capture(*command, timeout=None))
+    hpctorch.start()
+    child = int(wait_for(lambda: pid_file.exists() and pid_file.read_text()))
+    wait_for(lambda: len(psutil.Process(hpctorch.pid).children()) == 2, 10)  # the command and its guard
+    hpctorch.kill()
+    wait_for(lambda: not is_running(child), 10)
 
 
 def test_children_end_when_their_parent_is_killed(tmp_path):

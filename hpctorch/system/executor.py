@@ -90,10 +90,15 @@ class Executor:
     def capture(
         self, *argv: str | Path, cwd: Path | str = "/", timeout: float | None = 120, feed: bytes = b""
     ) -> CommandResult:
-        """Run a short command. A missing program or a timeout gets the exit code that a shell would give."""
+        """Run a command and keep its output. A missing program or a timeout gets the exit code that a shell would give."""
         if not self.which(str(argv[0])):
             return CommandResult(NOT_FOUND, "", f"{argv[0]}: command not found\n")
-        with self._start_in_session(argv, cwd, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        with contextlib.ExitStack() as stack:
+            streams = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+            process = stack.enter_context(self._start_in_session(argv, cwd, **streams))
+            # A command without a time limit could still be writing when the next build starts.
+            if timeout is None:
+                stack.enter_context(self._guard_group(process.pid))
             try:
                 out, err = process.communicate(feed, timeout)
                 code = process.returncode

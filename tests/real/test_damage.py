@@ -14,7 +14,7 @@ import time
 import zipfile
 
 import pytest
-from support import User, edit_in_secret, kill_with_children, make_wheel, run
+from support import User, edit_in_secret, make_wheel, run
 
 ROUNDS = int(os.environ.get("HPCTORCH_TEST_ROUNDS", "2"))
 SEED = os.environ.get("HPCTORCH_TEST_SEED", "20")
@@ -83,7 +83,8 @@ def test_a_build_that_is_called_verified_matches_its_wheels(user, number):
     if number % 2:
         interrupted = user.start("build", "--site", user.site)
         time.sleep(chance.uniform(1, 25))
-        kill_with_children(interrupted)
+        interrupted.kill()
+        interrupted.wait()
     print("\n".join(done))
     user.build()
     assert list_differences(user) == []
