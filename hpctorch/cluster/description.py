@@ -11,7 +11,8 @@ from hpctorch.cluster import mpi_tarball, setup_effect, shell, toolchain
 from hpctorch.cluster.allowance import measure_resource_limits
 from hpctorch.plan.facts import ResourceLimits, Toolchain
 from hpctorch.plan.layout import Layout
-from hpctorch.plan.planner import PackagePlan, Plan
+from hpctorch.plan.package_plan import PackagePlan
+from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import select_variables
 from hpctorch.site.expand import UnsetVariable, expand
 from hpctorch.site.model import Site

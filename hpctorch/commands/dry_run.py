@@ -9,7 +9,8 @@ from hpctorch import secrets
 from hpctorch.commands.forecast import forecast
 from hpctorch.jobs.submit import will_submit
 from hpctorch.plan import pip, routes, versions
-from hpctorch.plan.planner import Command, PackagePlan, make_dry_plan
+from hpctorch.plan.package_plan import Command, PackagePlan
+from hpctorch.plan.planner import make_dry_plan
 from hpctorch.secrets import redact
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site

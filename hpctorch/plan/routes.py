@@ -1,15 +1,18 @@
-"""The two ways to a torch with MPI: compile all of it, or take the official wheel and compile only the backend."""
+"""The ways to a torch with MPI: compile a release or a checkout under edit, or take the official wheel."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 from hpctorch import data
 from hpctorch.errors import UsageError
 from hpctorch.plan import variables, versions
-from hpctorch.plan.facts import Checkout, Environment, Toolchain
+from hpctorch.plan.facts import Checkout, Environment, Facts, Toolchain
+from hpctorch.plan.identity import SOURCES, fingerprint, omit_groups
+from hpctorch.plan.layout import Layout
+from hpctorch.plan.package_plan import PackagePlan, describe_place, list_hipify_commands, plan_package
 from hpctorch.plan.packages import Packages, choose_prebuilt_packages, choose_source_packages
 from hpctorch.plan.variables import JOB_COUNTS, is_on
 from hpctorch.site import mpi_backend
@@ -30,24 +33,45 @@ class Features:
     protected: Collection[str] = ()  # distributions that must stay as they are, beside the compiled packages
 
 
-class Route(Protocol):
-    checks: Collection[str] | None  # None for all
+@dataclass(frozen=True)
+class TorchPlan:
+    """How a route gets torch."""
 
-    def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages: ...
+    compiled: Mapping[str, PackagePlan]  # empty unless torch is compiled
+    identity: str  # the other packages are compiled again when this changes
+    features: Features
 
-    def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features: ...
 
-
-class FromSource:
-    checks: Collection[str] | None = None
+class Route(ABC):
+    checks: Collection[str] | None = None  # None for all
 
     def __init__(self, site: Site) -> None:
         self.site = site
 
+    @abstractmethod
+    def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
+        """Choose the packages that conda and pip must install."""
+
+    @abstractmethod
+    def plan_torch(self, facts: Facts, environment: Environment, source: versions.Source, version: str) -> TorchPlan:
+        """Plan how to get torch."""
+
+    def make_build_id(self, version: str, packages: Mapping[str, PackagePlan], use: object) -> str:
+        """Make the id of a build of these packages. `use` is what else its environment and activation depend on."""
+        digest = fingerprint([package.fingerprint for package in packages.values()], use)
+        return f"{version.partition('+')[0]}-{digest[:8]}"
+
+
+class FromSource(Route):
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
         return choose_source_packages(self.site, version, checkouts)
 
-    def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features:
+    def plan_torch(self, facts: Facts, environment: Environment, source: versions.Source, version: str) -> TorchPlan:
+        settings = variables.make_torch_variables(self.site, facts, environment, version)
+        torch = plan_package(self.site, self.site.torch, facts, environment, source, version, settings, "")
+        return TorchPlan({"torch": torch}, torch.key, self._find_features(facts.toolchain, torch.variables))
+
+    def _find_features(self, toolchain: Toolchain, settings: Mapping[str, str]) -> Features:
         gpu = self.site.gpu
         has_nccl = is_on(settings["USE_NCCL"])
         site_nccl = ""
@@ -57,10 +81,34 @@ class FromSource:
         return Features(settings["PYTORCH_BUILD_VERSION"], has_nccl, site_nccl, libraries)
 
 
-class Prebuilt:
+class Editable(FromSource):
+    """A source build that stays one and the same build while the user edits torch."""
+
+    def plan_torch(self, facts: Facts, environment: Environment, source: versions.Source, version: str) -> TorchPlan:
+        site = self.site
+        from_source = super().plan_torch(facts, environment, source, version)
+        torch = from_source.compiled["torch"]
+        without_sources = omit_groups(torch.inputs, [SOURCES])
+        uncompressed = {"DIST_EXTRA_CONFIG": str(Layout(site.paths.workspace).uncompressed)}
+        torch = replace(
+            torch,
+            after_an_edit=list_hipify_commands(site, environment.prefix),
+            compile=replace(torch.compile, variables=uncompressed),
+            configuration=fingerprint(source.location, without_sources, describe_place(site, facts, environment)),
+        )
+        identity = torch.key
+        if "torch" in facts.checkouts:
+            identity = fingerprint(torch.configuration, facts.checkouts["torch"].interface)
+        return TorchPlan({"torch": torch}, identity, from_source.features)
+
+    def make_build_id(self, version: str, packages: Mapping[str, PackagePlan], use: object) -> str:
+        return f"editable-{fingerprint(packages['torch'].configuration, list(packages), use)[:8]}"
+
+
+class Prebuilt(Route):
     def __init__(self, site: Site) -> None:
-        self.site = site
-        self.checks: Collection[str] | None = data.prebuilt().checks
+        super().__init__(site)
+        self.checks = data.prebuilt().checks
         found = ",\nand because ".join(list_obstacles(site))
         if found:
             raise UsageError(f"--prebuilt cannot be used, because {found}.\n{SOURCE_BUILD}")
@@ -68,7 +116,12 @@ class Prebuilt:
     def install(self, version: str, checkouts: Mapping[str, Checkout]) -> Packages:
         return choose_prebuilt_packages(self.site, version)
 
-    def features(self, toolchain: Toolchain, environment: Environment, settings: Mapping[str, str]) -> Features:
+    def plan_torch(self, facts: Facts, environment: Environment, source: versions.Source, version: str) -> TorchPlan:
+        official = environment.official
+        identity = official.wheels["torch"].sha256 if official else ""
+        return TorchPlan({}, identity, self._find_features(facts.toolchain, environment))
+
+    def _find_features(self, toolchain: Toolchain, environment: Environment) -> Features:
         gpu = self.site.gpu
         official = environment.official
         libraries = []
@@ -87,7 +140,11 @@ class Prebuilt:
 
 
 def choose_route(site: Site) -> Route:
-    return Prebuilt(site) if site.torch.prebuilt else FromSource(site)
+    if site.torch.prebuilt:
+        return Prebuilt(site)
+    if site.torch.editable:
+        return Editable(site)
+    return FromSource(site)
 
 
 def list_obstacles(site: Site) -> Iterator[str]:

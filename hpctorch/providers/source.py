@@ -10,7 +10,8 @@ from hpctorch.diagnose import configured
 from hpctorch.errors import CommandFailed, Diagnosed
 from hpctorch.finding import NOTE, Finding, select_faults
 from hpctorch.plan import routes, versions
-from hpctorch.plan.planner import Command, Plan
+from hpctorch.plan.package_plan import Command
+from hpctorch.plan.planner import Plan
 from hpctorch.plan.variables import downloads_aotriton
 from hpctorch.providers.aotriton import FetchAotriton
 from hpctorch.providers.base import TorchProvider

@@ -10,7 +10,8 @@ from hpctorch.envs.conda import Conda
 from hpctorch.envs.pip import Pip
 from hpctorch.plan.facts import Facts
 from hpctorch.plan.identity import fingerprint
-from hpctorch.plan.planner import PackagePlan, Plan, make_plan
+from hpctorch.plan.package_plan import PackagePlan
+from hpctorch.plan.planner import Plan, make_plan
 from hpctorch.publish.job_env import Build
 from hpctorch.sources.git import Git
 from hpctorch.system.executor import Executor

@@ -90,7 +90,7 @@ class Executor:
     def capture(
         self, *argv: str | Path, cwd: Path | str = "/", timeout: float | None = 120, feed: bytes = b""
     ) -> CommandResult:
-        """Run a command and keep its output. A missing program or a timeout gets the exit code that a shell would give."""
+        """Run a command and keep its output. A missing program or a timeout gets the exit code that a shell gives."""
         if not self.which(str(argv[0])):
             return CommandResult(NOT_FOUND, "", f"{argv[0]}: command not found\n")
         with contextlib.ExitStack() as stack:

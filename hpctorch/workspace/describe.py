@@ -12,7 +12,8 @@ from hpctorch.diagnose.configured import list_missing_triton
 from hpctorch.diagnose.verification import Expectations
 from hpctorch.envs import prefixes
 from hpctorch.finding import Finding
-from hpctorch.plan.planner import PackagePlan, Plan
+from hpctorch.plan.package_plan import PackagePlan
+from hpctorch.plan.planner import Plan
 from hpctorch.site.expand import escape
 from hpctorch.site.model import Package
 from hpctorch.system import files

@@ -13,7 +13,8 @@ from hpctorch.cluster.description import Host
 from hpctorch.envs import wheels
 from hpctorch.plan import identity
 from hpctorch.plan.identity import KeyInputs
-from hpctorch.plan.planner import PackagePlan, Plan, make_dry_plan
+from hpctorch.plan.package_plan import PackagePlan
+from hpctorch.plan.planner import Plan, make_dry_plan
 from hpctorch.site.expand import expand
 from hpctorch.site.lookup import get_xdg_folder
 from hpctorch.site.model import Site

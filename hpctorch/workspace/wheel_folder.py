@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpctorch.plan.planner import PackagePlan
+from hpctorch.plan.package_plan import PackagePlan
 from hpctorch.system import files
 
 COMPLETE = "complete"  # holds the wheel's name

@@ -8,7 +8,7 @@ from hpctorch import data
 from hpctorch.data.rows import SourceRule
 from hpctorch.diagnose.checks.subject import CheckContext, fault, ok
 from hpctorch.finding import Finding
-from hpctorch.plan.planner import PackagePlan
+from hpctorch.plan.package_plan import PackagePlan
 from hpctorch.system.files import read_text_or_empty
 
 MAX_LISTED_SUBMODULES = 8
