@@ -6,6 +6,7 @@ import json
 import lzma
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from support import TESTS
@@ -40,6 +41,10 @@ def explain(content):
     return logs.explain(io.BytesIO(content if isinstance(content, bytes) else content.encode()))
 
 
+def cut_origin(summary):
+    return re.sub(r" (The first to fail was|It was noticed by) rank \d.*", "", summary)
+
+
 def names(content):
     return [finding.name for finding in explain(content)]
 
@@ -62,7 +67,9 @@ def test_a_public_failure_is_explained_however_it_was_captured(report):
         b"".join(b"[1,0]<stderr>:[rank0]: " + line for line in rows),
         b"".join(b"[4/9] Building\r\xff\xfe" + line for line in rows),
     ):
-        assert explain(captured) == [finding]
+        (same,) = explain(captured)
+        # A rank's prefix adds that rank to the summary.
+        assert replace(same, summary=cut_origin(same.summary)) == replace(finding, summary=cut_origin(finding.summary))
 
 
 @pytest.mark.parametrize("report", REPORTS, ids=lambda report: report["file"])
@@ -96,7 +103,7 @@ def test_a_healthy_log_gets_no_finding(name):
 def test_each_rule_claims_its_example_among_harmless_lines(row):
     finding = explain(f"{HARMLESS}{row.example}\n")[0]
     assert finding.name == row.name
-    assert not re.search(r"\$(name|package|library)", finding.summary + finding.fix)
+    assert not re.search(r"\$(name|package|library|rank|place|seconds|status)", finding.summary + finding.fix)
     assert row.source
 
 

@@ -12,6 +12,7 @@
 #   cause, the default     vague, which has many causes     error, known or not, and a layer's report
 #   weak, which runs often survive     signal     echo, from a rank that has lost its peer     summary
 #   A run carries on after a `silent` failure, and after it has `dropped` a required feature. Both are also reported.
+#   A `verdict` of hpctorch-job stands outside this order. The last one in a log takes the place of the time limit.
 # example: lines that the row must claim. Causes and fixes are model-labelled.
 
 Resources:
@@ -177,8 +178,8 @@ Slurm and launchers:
     rank: error
     lines: ['cancelled at .*due to time limit', 'job killed: walltime', 'has exceeded its time limit', 'term_runlimit']
     example: 'slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***'
-    cause: The job reached its wall time.
-    fix: Resubmit with a longer `--time` (`slurm.time`). A compile resumes if you keep its build directory. If the job printed nothing for a long time, it has hung.
+    cause: The job reached its wall time. From this log, hpctorch cannot tell whether it hung or only needed more time.
+    fix: If it printed until the end, resubmit with a longer `--time` (`slurm.time`); a compile resumes if you keep its build directory. In a training job, put `hpctorch-job` in front of srun. It prints every rank's stack before the limit, from which `explain` can tell.
     source: https://github.com/marbl/canu/issues/1052
   - name: job-cancelled
     rank: signal
@@ -519,6 +520,12 @@ Compilers:
     cause: This Python has no development headers on this node. Extensions need them, and so does Triton under torch.compile.
     fix: Use a conda Python or the site's Python module, or have the python3-devel package installed on the compute nodes.
     source: https://docs.python.org/3/extending/building.html
+  - name: cudnn-header-missing
+    lines: ['fatal error: \W?(?P<name>cudnn(?!_frontend)\w*\.h).?(?:: no such file| file not found)']
+    example: 'torch/include/ATen/cudnn/cudnn-wrapper.h:3:10: fatal error: cudnn.h: No such file or directory'
+    cause: The compiler did not find $name. cuDNN is not part of the CUDA toolkit, and torch's extension builder does not know where a cuDNN module or wheel keeps its headers.
+    fix: Load the cuDNN module, and set CUDNN_HOME and CUDNN_PATH to its folder (`cuda.cudnn`), or add its include folder to CPATH. With a pip wheel of torch, the folder is nvidia/cudnn in site-packages.
+    source: https://github.com/NVIDIA/TransformerEngine/issues/918
   - name: cuda-header-missing
     lines: ['fatal error: \W?(?P<name>(?:cuda|cublas|cusparse|cusolver|curand|cufft|cudnn|cupti|nvml|nvrtc|nvtools|nvtx3/|nv/|crt/|thrust/|cub/)[\w./]*).?(?:: no such file| file not found)']
     example: 'fatal error: cusparse.h: No such file or directory'
@@ -840,7 +847,7 @@ Loading torch:
     errno: ENOEXEC
     lines: ['wrong elf class']
     example: 'slurmstepd: error: execve(): /env/bin/python: Exec format error'
-    cause: The program was built for another CPU architecture than this node's, such as x86-64 against Arm. For a script, the first line with #! is missing.
+    cause: The program was built for another CPU architecture than this node's, such as x86-64 against Arm. For a script, the first line with `#!` is missing.
     fix: Compare `file PROGRAM` with `uname -m` on the node, and install or build on a node of that kind.
     source: ENOEXEC in execve(2)
   - name: python-mismatch

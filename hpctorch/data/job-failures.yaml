@@ -1,5 +1,49 @@
 # Known failures of starting and running a distributed job. failures.yaml describes the fields.
 
+Starting the ranks:
+  - name: rank-variables-inherited
+    lines: ['hpctorch-run: .* set, but the launcher has started this process as']
+    example: 'hpctorch-run: RANK=0 and WORLD_SIZE=1 are set, but the launcher has started this process as rank 1 of 2.'
+    cause: RANK or WORLD_SIZE contradicts the launcher, so the ranks would not have trained together. The variables were set by hand, or inherited from the shell or job that submitted this one.
+    fix: Run `unset RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE` before the launcher. If you mean these values, set them after the wrapper, as in `hpctorch-run env RANK=... python train.py`.
+    source: hpctorch-run's own message
+  - name: rank-unknown
+    lines: ['hpctorch-run: cannot tell this rank.{1,3}s place in the job']
+    example: "hpctorch-run: cannot tell this rank's place in the job, because the launcher gives no world size."
+    cause: The launcher is one that hpctorch-run does not know, or it does not give the number of ranks, as with Cray PALS. Each rank would have trained alone.
+    fix: Export RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE for each rank, or start the ranks with srun or mpirun.
+    source: hpctorch-run's own message
+  - name: launcher-per-task
+    lines: ['hpctorch: (?P<name>.+) was started \d+ times on node']
+    example: 'hpctorch: torchrun was started 2 times on node n1, and each copy would start ranks of its own.'
+    cause: The job has several tasks on a node, and each one runs $name, which starts a rank for every GPU. There would have been too many ranks.
+    fix: Make the job script with `hpctorch sbatch --run ... --ranks-by command`, or run one task on each node (`--ntasks-per-node=1`).
+    source: hpctorch/scripts/job/launchers.py
+  - name: launcher-nodes
+    lines: ['hpctorch: (?P<name>.+) expects \S+ node\(s\), but the job has started it on']
+    example: 'hpctorch: torchrun expects 1 node(s), but the job has started it on 2, so each node would train alone.'
+    cause: The options of $name give another number of nodes than the job has, so the nodes would not have trained together.
+    fix: Drop `--standalone` and `--nnodes`. hpctorch-run gives the launcher the job's nodes.
+    source: hpctorch/scripts/job/launchers.py
+  - name: deepspeed-without-hostfile
+    lines: ['hpctorch: deepspeed has no hostfile']
+    example: 'hpctorch: deepspeed has no hostfile, so each node would train alone.'
+    cause: deepspeed was started on several nodes, and does not know of the others.
+    fix: Make the job script with `hpctorch sbatch --run`, or give deepspeed a `--hostfile`.
+    source: hpctorch/scripts/job/launchers.py
+  - name: port-shared-with-another-job
+    lines: ['has reached the ranks of job (?P<name>\S+) at ']
+    example: 'RuntimeError: hpctorch: this rank of job 12 has reached the ranks of job 11 at n1:29500. Two jobs use the same MASTER_PORT.'
+    cause: Job $name uses the same MASTER_PORT on the same node. The ranks of the two jobs would have joined each other, and mixed their tensors.
+    fix: Do not set MASTER_PORT. hpctorch-run then gives each job a port of its own.
+    source: hpctorch/scripts/job/launchers.py
+  - name: cpu-binding-inherited
+    lines: ['cpu binding outside of job step allocation', 'unable to satisfy cpu bind request']
+    example: 'srun: error: CPU binding outside of job step allocation, allocated CPUs are: 0x0FFF8.'
+    cause: srun was told to bind the tasks to CPUs that the job does not have. Likely, the job was submitted from an srun shell or from another job's task, and has inherited its SLURM_CPU_BIND.
+    fix: Run `unset ${!SLURM_CPU_BIND*}` in the job script before srun, or give srun `--cpu-bind=none`, or submit from a login shell.
+    source: https://github.com/huggingface/datatrove/issues/248
+
 Rendezvous:
   - name: rank-variables-missing
     lines:
@@ -43,8 +87,8 @@ Rendezvous:
     errno: EADDRINUSE
     lines: ['server socket has failed to listen on any', 'ping failed, invalid value returned from server']
     example: 'RuntimeError: The server socket has failed to listen on any local network address.'
-    cause: A port is taken, likely that of the rendezvous. Either more than one launcher or rank 0 runs on this node, as when srun starts a torchrun for each GPU, or another job or a leftover process has the port.
-    fix: Run one torchrun per node (`--ntasks-per-node=1`), or no torchrun but `srun hpctorch-run python ...`. If `ss -ltnp` shows another process on the port, choose another MASTER_PORT.
+    cause: A port is taken, likely that of the rendezvous. Either more than one launcher or rank 0 runs on this node, as when srun starts a torchrun for each GPU or every task has inherited RANK=0 from the job that submitted this one, or another job or a leftover process has the port.
+    fix: Run one torchrun per node (`--ntasks-per-node=1`), or no torchrun but `srun hpctorch-run python ...`. Unset an inherited RANK, WORLD_SIZE and MASTER_PORT before srun. If `ss -ltnp` shows another process on the port, choose another MASTER_PORT.
     source: torch/csrc/distributed/c10d/socket.cpp of pytorch/pytorch
   - name: loopback-address
     lines:
@@ -188,11 +232,17 @@ GPUs in a job:
     cause: The GPU driver does not work for this process. Its library and kernel module differ in version, a stub or compat libcuda hides the real one, or the node's fabric manager or nvidia-uvm is not running.
     fix: Take folders named stubs and compat out of LD_LIBRARY_PATH. If `nvidia-smi` or a small CUDA program also fails on that node, exclude the node and tell your centre.
     source: The error codes 34, 802, 803 and 804 of the CUDA runtime API
+  - name: no-amd-gpu
+    lines: ['no hip gpus are available', 'no rocm-capable device is detected', 'hip_visible_devices contains more devices than rocr_visible_devices']
+    example: 'RuntimeError: No HIP GPUs are available'
+    cause: This process sees no AMD GPU, or not those that it asks for. If both ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES are set, the second counts within the GPUs that the first leaves. Otherwise the job or its step asked for no GPU, or the container lacks the driver.
+    fix: Set only one of the VISIBLE_DEVICES variables; `srun env | grep VISIBLE_DEVICES` shows them. Request GPUs (`--gpus-per-node` or `--gres`), and check with `srun rocm-smi`. For Apptainer, add `--rocm`.
+    source: https://github.com/Parsl/parsl/issues/3858
   - name: no-gpu
     lines:
-      - 'no (?:cuda|hip) gpus are available'
+      - 'no cuda gpus are available'
       - 'found no nvidia driver'
-      - 'no (?:cuda|rocm)-capable device is detected'
+      - 'no cuda-capable device is detected'
       - 'only supported with gpus, no gpus found'
       - 'no supported gpu backend found'
       - 'your machine only has: \[\]'
@@ -457,11 +507,11 @@ MPI in a job:
     fix: Install it or load its module in the job.
     source: subprocess.py of CPython
   - name: step-refused
-    lines: ['unable to create step for job', 'cpus.per.task set by two different environment variables', 'are mutually exclusive', 'cpu binding outside of job step allocation', 'unable to satisfy cpu bind request']
+    lines: ['unable to create step for job', 'cpus.per.task set by two different environment variables', 'are mutually exclusive']
     context: ['srun']
     example: 'srun: error: Unable to create step for job 7: Invalid generic resource (gres) specification'
     cause: srun asked for other CPUs, memory or GPUs than the job has. It may have inherited SLURM_ variables from the job in which this one was submitted.
-    fix: Make srun's options fit the #SBATCH lines, and submit from a login shell. If it is about CPU binding, add `--cpu-bind=none`.
+    fix: Make srun's options fit the `#SBATCH` lines, and submit from a login shell.
     source: srun(1)
 
 Collectives:
@@ -494,6 +544,68 @@ Collectives:
     example: 'torch.distributed.DistBackendError: MPI barrier in the default group failed, because the ranks disagree: rank 0 called barrier, but rank 1 called broadcast of 4 int64 values from rank 0.'
     cause: The ranks made different calls, or passed tensors of different sizes or types. The message shows the calls.
     fix: Look for a call that only some ranks reach, such as one under `if rank == 0`, and for a size that depends on a rank's data.
+    source: backend/hpctorch_mpi/communicator.py
+  - name: mpi-rank-differs
+    lines: ['this process is rank -?\d+ of \d+ for torch, but rank']
+    example: 'RuntimeError: This process is rank 0 of 2 for torch, but rank 1 of 2 for MPI. Pass rank and world_size to init_process_group.'
+    cause: torch and MPI number this process differently. Likely, RANK was inherited or set by hand, or init_process_group got another rank than MPI's.
+    fix: Call `init_process_group("mpi")` without a rank or a store, or pass the rank and the size that the launcher gave this process.
+    source: backend/hpctorch_mpi/creation.py
+  - name: mpi-after-fork
+    lines: ['mpi backend cannot be used in a forked process']
+    example: 'RuntimeError: The MPI backend cannot be used in a forked process, such as a worker of a DataLoader.'
+    cause: A forked process, such as a DataLoader worker, tried to communicate. Only the rank itself is part of the MPI job.
+    fix: Communicate in the rank's main process and give the workers the result, or use `num_workers=0`.
+    source: backend/hpctorch_mpi/world.py
+  - name: mpi-after-the-end
+    lines: ['mpi backend cannot be used after the program has begun to exit', 'mpi backend cannot use .*, because it has been destroyed']
+    example: 'RuntimeError: The MPI backend cannot be used after the program has begun to exit, or after MPI has been finalised.'
+    cause: The program communicated after its group was destroyed or MPI had ended. Likely, the call is in an exit handler, a `__del__` method or a thread that outlives the main program.
+    fix: Finish all communication, and join such threads, before destroy_process_group, MPI.Finalize and the end of the script.
+    source: backend/hpctorch_mpi/world.py
+  - name: mpi-wrong-thread
+    lines: ['mpi backend cannot be used from this thread']
+    example: 'RuntimeError: The MPI backend cannot be used from this thread, because MPI was started for one thread only.'
+    cause: A second thread communicated, but MPI was started for the main thread only. The program or mpi4py's settings asked for that, or this MPI offers no more.
+    fix: Leave `mpi4py.rc.thread_level` and MPI4PY_RC_THREAD_LEVEL at their default, or communicate from the main thread.
+    source: backend/hpctorch_mpi/world.py
+  - name: mpi-in-signal-handler
+    lines: ['a collective was called in .* from a signal handler']
+    example: 'RuntimeError: A collective was called in the default group from a signal handler, in the middle of another.'
+    cause: A signal handler called a collective while the rank was in another one. The ranks get a signal at different points, so their calls would not match.
+    fix: Only set a flag in the handler. In the training loop, let the ranks agree on the flag with an all_reduce, and then save.
+    source: backend/hpctorch_mpi/runners.py
+  - name: mpi-bad-argument
+    lines:
+      - 'valueerror: the mpi backend (?:cannot reduce|takes|needs) '
+      - 'valueerror: mpi \w+ (?:needs|got rank|cannot split) '
+      - 'valueerror: one mpi operation got tensors'
+      - 'an mpi group is made with init_process_group'
+      - 'only a recv has a source rank'
+    example: 'ValueError: MPI all_to_all_single cannot split 5 rows evenly among 2 ranks.'
+    cause: The MPI backend refused a call, because its tensors, ranks or reduction do not fit it. The fault is in the program, not in the installation.
+    fix: Correct the call as the message says. The traceback shows where it is.
+    source: backend/hpctorch_mpi/collective.py
+  - name: mpi-unobserved-failure
+    rank: silent
+    lines: ['nothing waited for an operation that failed']
+    example: 'Warning: nothing waited for an operation that failed. MPI barrier in the default group timed out after 5 s.'
+    cause: An asynchronous operation failed, and the program never waited for it. Its tensors do not hold the result.
+    fix: Call `wait()` on what each call with `async_op=True` returns, so that the error is raised.
+    source: backend/hpctorch_mpi/runners.py
+  - name: mpi-rank-exited
+    rank: signal
+    lines: ['rank (?P<rank>\d+) aborts the mpi job, because it exits with status (?P<status>\d+)']
+    example: 'Rank 1 aborts the MPI job, because it exits with status 3, and other ranks do not follow.'
+    cause: The program of rank $rank called sys.exit($status) while other ranks went on, so the backend ended the job.
+    fix: Read that rank's last lines for the reason of its exit.
+    source: backend/hpctorch_mpi/world.py
+  - name: mpi-earlier-failure
+    rank: echo
+    lines: ['mpi .* was not started, because an earlier (?:operation|message)']
+    example: 'torch.distributed.DistBackendError: MPI barrier in the default group was not started, because an earlier operation of that group failed: KeyboardInterrupt()'
+    cause: An earlier operation of this group failed, and the program caught that error or did not wait for it. After a failure, the group cannot be used.
+    fix: Correct the earlier failure, which the message quotes.
     source: backend/hpctorch_mpi/communicator.py
   - name: mpi-rank-left
     rank: echo
@@ -544,6 +656,58 @@ Collectives:
     fix: Read the other ranks' and nodes' output for the first error. `sacct -j JOB -o State,ExitCode,MaxRSS` shows whether one ran out of memory.
     source: gloo/transport/tcp/pair.cc of pytorch/gloo
 
+Hangs and the time limit:
+  - name: hang
+    rank: verdict
+    lines: ['hpctorch: the job hangs: .* and (?P<ranks>ranks? \S+ on \S+) stands? apart at (?P<place>.*\S)']
+    example: 'hpctorch: the job hangs: nothing was printed for 10 s, and rank 2 on n2 stands apart at /home/u/train.py:17 in main'
+    cause: The job hangs. Likely, the other ranks wait for $ranks, at $place.
+    fix: Find out what that line waits for, or why only some ranks reach it. The stacks above this line of the log show where the others are. More time would not help.
+    source: hpctorch/scripts/job/stacks.py
+  - name: hang-in-collective
+    rank: verdict
+    lines: ['hpctorch: the job hangs: .* every rank waits in a collective at (?P<place>.*\S)']
+    example: 'hpctorch: the job hangs: nothing was printed for 10 s, and every rank waits in a collective at /home/u/train.py:20 in main'
+    cause: The job hangs, with every rank in a collective at $place. Likely, the ranks have made different calls or use different groups, a rank has ended, or the network does not carry their data.
+    fix: TORCH_DISTRIBUTED_DEBUG=DETAIL finds calls that differ. If it is the job's first collective, run `hpctorch doctor --nodes N --bandwidth`. More time would not help.
+    source: hpctorch/scripts/job/stacks.py
+  - name: possible-hang
+    rank: verdict
+    lines: ['hpctorch: the job may hang: (?P<ranks>ranks? \S+ on \S+) stands? apart at (?P<place>.*), but the log']
+    example: 'hpctorch: the job may hang: rank 2 on n2 stands apart at /home/u/train.py:17 in main, but the log still grows'
+    cause: The job may hang. Other ranks wait for $ranks, at $place, but something still writes to the log.
+    fix: If that line does long work, such as saving a checkpoint, and the log shows progress, the job is only slow. Otherwise find out what the line waits for. While a job runs, `scancel --signal=URG JOB` prints its stacks again.
+    source: hpctorch/scripts/job/stacks.py
+  - name: long-step
+    rank: verdict
+    lines: ['hpctorch: the job may hang: every rank has stood at (?P<place>.*) for (?P<seconds>\d+) s']
+    example: 'hpctorch: the job may hang: every rank has stood at /home/u/train.py:17 in main for 10 s, which can also be one long step'
+    cause: The job may hang. Every rank has stood at $place for $seconds s, which can also be one long step.
+    fix: If that line can take so long, the job is only slow. Otherwise find out what it waits for, such as a file system, a lock or a GPU. While a job runs, `scancel --signal=URG JOB` prints its stacks again.
+    source: hpctorch/scripts/job/stacks.py
+  - name: needs-more-time
+    rank: verdict
+    lines: ['hpctorch: the job is still working: ']
+    example: |
+      hpctorch: the job is still working: 4 of 4 ranks moved in 10 s, and the log grew
+      slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***
+    cause: The job was still working when its time was up.
+    fix: Resubmit with a longer `--time` (`slurm.time`). If the program resumes from a checkpoint, `hpctorch sbatch --run ... --rounds N` continues it for up to N time limits.
+    source: hpctorch/scripts/job/stacks.py
+  - name: rounds-used
+    rank: error
+    lines: ['hpctorch: all (?P<name>\d+) rounds are used']
+    example: 'hpctorch: all 5 rounds are used, and the command has not succeeded'
+    cause: The job has used all its $name rounds, and its command has not finished.
+    fix: Check that each round resumes from the checkpoint of the one before. If so, submit the job again, or give it more `--rounds`.
+    source: hpctorch/scripts/job/supervisor.py
+  - name: next-round-refused
+    lines: ['hpctorch: slurm has refused to requeue the job']
+    example: 'hpctorch: Slurm has refused to requeue the job, and to take a new job: Access/permission denied'
+    cause: The job could not continue in another round. Slurm neither requeues it nor accepts a new job from this node.
+    fix: Submit the job again from a login node. Slurm's reason is at the end of the line.
+    source: hpctorch/scripts/job/supervisor.py
+
 Signals:
   - name: killed
     rank: signal
@@ -553,6 +717,18 @@ Signals:
     cause: A process was killed with SIGKILL. Likely, the node or the job ran out of memory.
     fix: "`sacct -j JOB -o State,MaxRSS` or `dmesg` confirms it. Request more memory (`--mem`), or use fewer DataLoader workers or, in a build, a lower MAX_JOBS."
     source: signal(7)
+  - name: warning-signal
+    rank: signal
+    lines:
+      - '(?:^\s*|\d+ |tasks? [\d,-]+: )user defined signal [12]\b'
+      - 'signal:? 1[02] \(user defined signal'
+      - 'failed \(exitcode: -1[02]\)'
+      - 'signalexception: process \d+ got signal: 1[02]\b'
+      - 'exited with exit code 1(?:38|40)\b'
+    example: 'srun: error: n1: task 0: User defined signal 1'
+    cause: A process was ended by SIGUSR1 or SIGUSR2, which `--signal` makes Slurm send as a warning before the time limit. The program has no handler for it, or the signal hit a shell or torchrun in front of Python.
+    fix: Handle the signal in Python, and put `hpctorch-job` in front of srun, as `hpctorch sbatch --run` does, so that the signal reaches Python alone. Or drop `--signal` (`slurm.signal`).
+    source: --signal in sbatch(1)
   - name: bus-error
     rank: signal
     signal: SIGBUS

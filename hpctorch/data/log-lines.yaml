@@ -11,6 +11,25 @@ prefixes:
   - '#\d+ \d+\.\d+ '
   - '\d{4}-\d\d-\d\dT[\d:.]+Z '
   - '\(\w* ?pid=\d+[^)]*\) '
+# The numbers in a prefix: torch's rank, and the task of srun or mpirun.
+labels:
+  - '\[rank ?(?P<rank>\d+)\]'
+  - '^\s*(?P<task>\d+): '
+  - '^\s*\[(?:\d+,)?(?P<task>\d+)\]'
+# The frames of a traceback that are not in the user's own program.
+library_files: ['/lib(?:64)?/python\d', '/(?:site|dist)-packages/', '/hpctorch_(?:job|mpi)/', '^<frozen ', '/bin/torchrun$']
+# These are about a job or a step, though srun may label them with the number of a task.
+whole_job: ['slurmstepd', '\*\*\* (?:job|step) ', 'oom.kill event', 'hpctorch: slurm has refused']
+
+# These say what has happened in a job, whether or not they are errors too. The code knows each by its name.
+notes:
+  crash: ['hpctorch: rank (?P<rank>\d+) on (?P<node>\S+) failed at (?P<place>.+?:\d+): (?P<exception>.*)']
+  srun_exit: ['srun: error: (?P<node>\S+): tasks? (?P<tasks>\d+(?:[,-]\d+)*): ']
+  torchrun_exit: ['^\s*rank +: (?P<rank>\d+) \(local_rank: \d']
+  round_ends: ['hpctorch: round \d+ of \d+ .*, so the job continues']
+  no_next_round: ['hpctorch: slurm has refused to requeue the job']
+  # No error or verdict before one of these counts.
+  clean_slate: ['hpctorch: round \d+ of \d+ starts', 'hpctorch: the command has succeeded in round']
 
 # An error that no rule knows. So is the last line of any traceback.
 errors:
@@ -28,6 +47,7 @@ errors:
   - 'error trying to exec'
   - '^\s*what\(\): '
   - 'assertion .* failed'
+  - 'hpctorch: rank \d+ on \S+ failed at '
 # A job script carries on after one of these, so any other error counts before it.
 complaints:
   - 'sh: \d+: \S+: not found'
@@ -52,6 +72,8 @@ summaries:
   - 'mpi_abort was invoked'
   - 'detected that one or more processes exited'
   - 'exits with return code'
+  - 'rank \d+ aborts the mpi job, because'
+  - 'hpctorch: the command has failed with exit code'
 last_words:
   - '(?:^\s*|: )error: (?!ld returned|[\d.]+%?(?:\s|,|$))'
   - '^\s*failed: '
@@ -68,6 +90,7 @@ harmless:
   - 'pmix error: error in file \S*(?:gds|dstore)|pmix error: (?:no-permissions|not-found) in file \S*dstore'
   - '\(ignored\)|: ignored\.'
   - 'due to job requeue'
+  - '^    \S+:\d+ in \S+\s*$'  # a frame in the stacks of hpctorch-job
   - 'error: -?(?:\d*\.\d+|\d[\d.]*e[-+]\d+)%?\s*(?:$|,)'  # a measured error
   - 'slurmstepd\S*: error: .*cgroup(?:\.|_)procs'
   - 'tensorboard could not bind'
@@ -117,6 +140,7 @@ successes:
   - '^\s*successfully installed '
   - '^\s*finished processing dependencies'
   - 'is verified and current'
+  - 'hpctorch: the command has succeeded in round'
   - '^# avg bus bandwidth'
   - 'trainer\.fit. stopped: '
   - '^\{.train_runtime.: \d'

@@ -113,9 +113,9 @@ class Failure(Row):
     example: str
     source: str
     lines: tuple[str, ...] = ()
-    rank: Literal["cause", "vague", "error", "layer", "weak", "signal", "echo", "summary", "dropped", "silent"] = (
-        "cause"
-    )
+    rank: Literal[
+        "cause", "vague", "error", "layer", "weak", "signal", "echo", "summary", "dropped", "silent", "verdict", "note"
+    ] = "cause"
     signal: str = ""
     errno: str = ""
     missing: str = ""
@@ -162,6 +162,10 @@ class Suspect(Row):
 
 class LogLines(Row):
     prefixes: list[str]
+    labels: list[str]
+    library_files: list[str]
+    whole_job: list[str]
+    notes: dict[str, tuple[str, ...]]
     errors: tuple[str, ...]
     complaints: tuple[str, ...]
     summaries: tuple[str, ...]

@@ -19,8 +19,8 @@ Errors that no rule knows, by the layer that reports them:
     rank: layer
     lines: ['(?:error|what..): .*gloo/transport/', 'gloo connectfullmesh failed', 'gloo::(?:enforcenotmet|ioexception)']
     example: 'RuntimeError: Gloo connectFullMesh failed with [../third_party/gloo/gloo/transport/tcp/pair.cc:144] no error'
-    cause: Gloo reports an error that no rule knows. Likely, the nodes cannot reach each other on the interface that it chose, or another rank has died.
-    fix: Set GLOO_SOCKET_IFNAME to the cluster's interface. `getent hosts $(hostname)` on each node shows the address that Gloo takes by default.
+    cause: Gloo reports an error that no rule knows. Likely, the nodes cannot reach each other on the interface that it chose, or another rank has died. With thousands of ranks, connectFullMesh also fails now and then on a sound network, because it connects every pair of ranks.
+    fix: Set GLOO_SOCKET_IFNAME to the cluster's interface. `getent hosts $(hostname)` on each node shows the address that Gloo takes by default. If only large jobs fail, use the MPI backend for the CPU groups.
     source: gloo/transport/tcp of pytorch/gloo
   - name: torchrun
     rank: layer

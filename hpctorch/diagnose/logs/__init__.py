@@ -9,6 +9,7 @@ from typing import BinaryIO
 from hpctorch import data
 from hpctorch.diagnose.logs import lines
 from hpctorch.diagnose.logs.hits import Hit
+from hpctorch.diagnose.logs.job import JobTracker
 from hpctorch.diagnose.logs.patterns import UNKNOWN, compile_any, load_rules
 from hpctorch.diagnose.logs.tracker import FailureTracker
 from hpctorch.finding import FAULT, WARNING, Finding, select_faults
@@ -24,25 +25,26 @@ class Explanation:
 
 def analyse_log(log: BinaryIO, lines_before: int = 0) -> Explanation:
     """Find what went wrong in a log, and whether it ends in success. `lines_before` is added to line numbers."""
-    tracker = FailureTracker()
+    job = JobTracker()
     for item in lines.scan(log, lines_before):
-        tracker.feed(item)
+        job.feed(item)
     last_lines = []
     if isinstance(item, lines.Stretch):
         last_lines = item.read_last_lines()
 
-    root, level = tracker.find_root_cause()
+    root, level = job.failures.find_root_cause()
     is_success = not root and _ends_in_success(last_lines)
     findings = []
     if root:
-        findings.append(root.make_finding(level))
-    for hit in _list_side_issues(tracker):
+        findings.append(job.make_root_finding(root, level))
+    for hit in _list_side_issues(job.failures):
         if root and hit.rule is root.rule:
             continue
         if hit.rule.rank == "dropped" and not findings and not is_success:
             findings.append(hit.make_finding(FAULT))
         else:
             findings.append(hit.make_finding(WARNING))
+    findings = job.apply_verdict(findings, root)
     if not select_faults(findings) and _ends_in_traceback(last_lines):
         fix = "Give `explain` the rest of the log, or the job's stderr."
         findings.append(Finding(UNKNOWN, FAULT, CUT_OFF, fix=fix))

@@ -11,6 +11,7 @@ from hpctorch import data
 from hpctorch.data.rows import Failure
 from hpctorch.diagnose.logs.lines import NEIGHBOURS, Line
 from hpctorch.diagnose.logs.patterns import UNKNOWN, compile_any
+from hpctorch.diagnose.logs.tracebacks import Origin, read_origin
 from hpctorch.finding import Finding
 
 LONGEST_EXCERPT = 400
@@ -36,6 +37,7 @@ class Hit:
     chain: str  # "handled" or "wrapper", for an exception that is one of several
     ends_traceback: bool
     is_final: bool  # a launcher, a build tool or a signal has ended a program
+    origin: Origin
 
     @property
     def kind(self) -> tuple[object, ...]:
@@ -54,12 +56,14 @@ def classify_line(line: Line) -> Hit | None:
     if compile_any(*forms.harmless).search(line.text):
         return None
     for rule, match in line.matches:
+        if rule.rank == "note":
+            continue
         has_quiet_label = bool(compile_any(*forms.quiet).search(line.text, endpos=match.end()))
         is_quiet = has_quiet_label or _is_in_quiet_block(line)
         if is_quiet and not (rule.explains or rule.rank in ("dropped", "silent")):
             continue
         if _fits_context(rule, line):
-            return _make_hit(line, rule, match, is_quiet)
+            return make_hit(line, rule, match, is_quiet)
     return None
 
 
@@ -71,7 +75,7 @@ def _fits_context(rule: Failure, line: Line) -> bool:
     return not (rule.unless and compile_any(rule.unless).search(line.join_context(NEIGHBOURS, 0)))
 
 
-def _make_hit(line: Line, rule: Failure, match: re.Match[str], is_quiet: bool) -> Hit:
+def make_hit(line: Line, rule: Failure, match: re.Match[str], is_quiet: bool) -> Hit:
     forms = data.log_lines()
     suspect_explains = ""
     for suspect in forms.suspect:
@@ -96,6 +100,7 @@ def _make_hit(line: Line, rule: Failure, match: re.Match[str], is_quiet: bool) -
         chain=_find_role_in_exception_chain(line),
         ends_traceback=line.ends_traceback and not is_quiet,
         is_final=rule.rank in ("summary", "signal") or bool(compile_any(*forms.summaries).search(line.text)),
+        origin=read_origin(line),
     )
 
 

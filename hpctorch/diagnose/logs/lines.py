@@ -57,6 +57,15 @@ class Line:
         following = self.block[self.end : self.end + SURROUNDINGS]
         return [_decode_as_displayed(line) for line in following.split(b"\n")[1 : NEIGHBOURS // 2]]
 
+    @property
+    def prefix(self) -> str:
+        """Return what launchers have put in front of the text."""
+        return split_prefix(self.block[self.start : self.end])[0]
+
+    def read_preceding(self) -> bytes:
+        """Return enough of the log before this line to hold a traceback."""
+        return self.block[max(0, self.start - LONGEST_TRACEBACK) : self.start]
+
     def join_context(self, before: int, after: int) -> str:
         """Join this line with the given numbers of lines before and after it."""
         return "\n".join([*self.before[-before:], self.text, *self.after[:after]])
@@ -246,6 +255,15 @@ def _decode_as_displayed(line: bytes) -> str:
 
 def _decode_without_prefix(line: bytes) -> str:
     return _compile_prefixes().sub("", line.decode(errors="ignore"))
+
+
+def split_prefix(line: bytes) -> tuple[str, str]:
+    """Decode a line, and return what launchers have put in front of it and the rest."""
+    text = line.decode(errors="ignore")
+    prefix = _compile_prefixes().match(text)
+    if not prefix:
+        return "", text
+    return prefix[0], text[prefix.end() :]
 
 
 @cache

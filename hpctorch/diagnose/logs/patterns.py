@@ -39,12 +39,14 @@ def load_rules() -> list[Failure]:
     rules = []
     for _, section in list_sections():
         rules += section
+    notes = [Failure(name, "", "", "", "", patterns, rank="note") for name, patterns in forms.notes.items()]
     return [
         *rules,
         Failure(UNKNOWN, no_cause, "", "", "", forms.summaries, rank="summary"),
         Failure(UNKNOWN, cause, "", "", "", forms.complaints, rank="weak"),
         Failure(UNKNOWN, cause, "", "", "", forms.errors, rank="error"),
         Failure(UNKNOWN, no_cause, "", "", "", forms.last_words, rank="summary"),
+        *notes,
     ]
 
 

@@ -134,6 +134,13 @@ class FailureTracker:
             return cause, WARNING
         return cause, FAULT
 
+    def find_episode(self, hit: Hit) -> list[Hit]:
+        """Return the hits of the episode that a hit belongs to."""
+        for episode in (list(self.episode.values()), self.earlier, self.crashed, self.failed):
+            if hit in episode:
+                return episode
+        return []
+
     def _guess_root_cause(self, recent: list[Hit]) -> tuple[Hit | None, str]:
         """Judge by the last lines where none states an error. The log may have been cut off before the error."""
         last_hits = [hit for hit in recent if self._count_lines_since(hit) <= NEAR_THE_END]
