@@ -442,13 +442,47 @@ class PrebuiltUser(User):
         """Run a shell command as a job would, with that build active."""
         return self.run("dash", "-c", f". {self.first}/activate.sh && {command}", **options)
 
-    def submit(self, command, *options):
-        """Run a command on two nodes through `sbatch --run`, and return the job's output."""
-        script = self.hpctorch("sbatch", "--site", self.site, "--nodes", "2", "--run", command, *options).stdout
-        path = write(self.folder / "job.sbatch", script)
-        job = self.run("sbatch", "--parsable", "--output=job.out", path).stdout.strip()
-        wait_for(lambda: not self.run("squeue", "--noheader", f"--jobs={job}").stdout)
-        return (self.folder / "job.out").read_text()
+    def write_job(self, command, *options, name="job", nodes=2):
+        """Write the script that `sbatch --run` prints."""
+        script = self.hpctorch("sbatch", "--site", self.site, "--nodes", nodes, "--run", command, *options).stdout
+        return write(self.folder / f"{name}.sbatch", script)
+
+    def queue(self, script, *options, env=None):
+        return Job(self, script, options, env)
+
+    def submit(self, command, *options, nodes=2):
+        """Run a command through `sbatch --run`, and return the job's output."""
+        return self.queue(self.write_job(command, *options, nodes=nodes)).wait()
+
+
+class Job:
+    """A batch script in Slurm's queue."""
+
+    def __init__(self, user, script, options=(), env=None):
+        self.user = user
+        self.log = script.with_suffix(".out")
+        self.log.unlink(missing_ok=True)
+        self.id = user.run("sbatch", "--parsable", f"--output={self.log}", *options, script, env=env).stdout.strip()
+
+    @property
+    def output(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    @property
+    def state(self):
+        return self.user.run("squeue", "--noheader", f"--jobs={self.id}", "--format=%T", code=None).stdout.strip()
+
+    def wait_for(self, text, count=1):
+        wait_for(lambda: self.output.count(text) >= count or not self.state)
+        assert self.output.count(text) >= count, self.output
+
+    def signal(self, name, *options):
+        self.user.run("scancel", f"--signal={name}", *options, self.id)
+
+    def wait(self):
+        """Wait until the job has left the queue, and return its output."""
+        wait_for(lambda: not self.state)
+        return self.output
 
 
 def make_prebuilt_user(folder, slurm):

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from support import run, write
 
+from hpctorch.commands.training import begins_with_launcher
 from hpctorch.site.load import load_site_profile
 from hpctorch.slurm import batch
 from hpctorch.slurm.launching import render_wrapper_script
@@ -20,6 +21,13 @@ STEP = {
     "SLURM_STEP_TASKS_PER_NODE": "4(x3),2",
     "SLURM_STEP_NODELIST": "n[1-4]",
     "SLURM_CPUS_ON_NODE": "2",
+}
+PALS = {"PALS_RANKID": "5", "PALS_LOCAL_RANKID": "1", "PALS_LOCAL_SIZE": "4"}
+MPIRUN_RSH = {
+    "MV2_COMM_WORLD_RANK": "5",
+    "MV2_COMM_WORLD_SIZE": "8",
+    "MV2_COMM_WORLD_LOCAL_RANK": "1",
+    "MV2_COMM_WORLD_LOCAL_SIZE": "4",
 }
 NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
@@ -43,6 +51,12 @@ def seen(wrapper, **variables):
         ({**STEP, "CUDA_VISIBLE_DEVICES": "3"}, "13 14 0 2"),
         ({**STEP, "ROCR_VISIBLE_DEVICES": "GPU-ab12"}, "13 14 0 2"),
         ({**STEP, "CUDA_VISIBLE_DEVICES": "2,3"}, "13 14 1 2"),
+        ({**STEP, "CUDA_VISIBLE_DEVICES": "2,3", "SLURM_LOCALID": "3"}, "13 14 1 2"),
+        ({**STEP, "RANK": "17", "WORLD_SIZE": "28"}, "17 28 1 2"),  # the step is a part of the user's world
+        ({**PALS, "PMI_SIZE": "8"}, "5 8 1 4"),
+        ({**PALS, "WORLD_SIZE": "8"}, "5 8 1 4"),
+        (MPIRUN_RSH, "5 8 1 4"),
+        ({"PMIX_RANK": "5", **dict(zip(NAMES, "5814"))}, "5 8 1 4"),
         ({**STEP, "LOCAL_RANK": "7"}, "13 14 7 2"),
         ({"SLURM_JOB_ID": "77", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, "0 1 0 1"),  # the batch script itself
         ({**STEP, "PMI_RANK": "5", "PMI_SIZE": "6", "MPI_LOCALRANKID": "2", "MPI_LOCALNRANKS": "3"}, "5 6 2 3"),
@@ -58,6 +72,30 @@ def test_the_ranks(wrapper, variables, expected):
 )
 def test_the_master_is_the_first_node(wrapper, nodes, first):
     assert seen(wrapper, **{**STEP, "SLURM_STEP_NODELIST": nodes})["MASTER_ADDR"] == first
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        (PALS, "PALS has not said how many ranks there are"),
+        ({"PMIX_RANK": "3"}, "its launcher is not one that hpctorch knows"),
+        ({**STEP, "RANK": "0", "WORLD_SIZE": "1"}, "the launcher has started this process as rank 13 of 14"),
+        ({**STEP, "RANK": "0"}, "the launcher has started this process as rank 13 of 14"),
+    ],
+)
+def test_a_rank_that_cannot_tell_where_it_stands_stops(wrapper, variables, message):
+    assert message in run(wrapper, "true", env={"PATH": "/usr/bin:/bin", **variables}, code=2).stderr
+
+
+def test_a_job_takes_nothing_from_the_rank_that_submitted_it(wrapper):
+    one_task = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "SLURM_STEP_TASKS_PER_NODE": "1", "SLURM_NODEID": "0"}
+    submitter = seen(wrapper, **{**STEP, **one_task, "SLURM_JOB_ID": "76", "SLURM_LOCALID": "0"})
+    assert seen(wrapper, **{**submitter, **STEP}) == seen(wrapper, **STEP)
+
+
+def test_a_second_wrapper_in_the_same_task_changes_nothing(wrapper):
+    first = seen(wrapper, **STEP)
+    assert seen(wrapper, **first) == first
 
 
 def test_each_job_and_each_step_has_its_own_port(wrapper):
@@ -107,3 +145,24 @@ def test_a_training_job_has_a_task_for_each_gpu(site, settings, expected):
     options, _ = batch.make_training_options(load_site_profile(site, settings, {}).site({}), typed, one_task=False)
     assert expected.items() <= options.items()
     assert not {"requeue", "signal"} & set(options)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "torchrun train.py",
+        "/env/bin/torchrun_jsc train.py | tee log",
+        "A=1 env B=2 python3.12 -u -m torch.distributed.run train.py",
+        "accelerate launch train.py",
+        "deepspeed train.py",
+    ],
+)
+def test_a_launcher_is_known_by_the_first_word(command):
+    assert begins_with_launcher(command)
+
+
+@pytest.mark.parametrize(
+    "command", ["sh run.sh --launcher torchrun x", "python train.py --deepspeed ds.json", "accelerate env", "A=1"]
+)
+def test_other_words_make_no_launcher(command):
+    assert not begins_with_launcher(command)

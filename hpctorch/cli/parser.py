@@ -115,6 +115,17 @@ def _add_sbatch(commands: Any) -> None:
     target.add_argument(
         "--venv", metavar="DIR", type=require_text, help="with --run: this venv; default: the active one"
     )
+    parser.add_argument(
+        "--ranks-by",
+        choices=["slurm", "command"],
+        help="with --run: who starts the ranks; default: the command if it begins with torchrun or the like",
+    )
+    parser.add_argument(
+        "--rounds",
+        metavar="N",
+        type=make_number_parser(1),
+        help="with --run: continue after the time limit, in at most N jobs",
+    )
 
 
 def _add_status(commands: Any) -> None:

@@ -16,10 +16,13 @@ def handle_sbatch(arguments: argparse.Namespace) -> None:
     profile = options.load_profile(arguments, with_remembered_inputs=not arguments.portable)
     if arguments.run:
         choice = training.BuildChoice(arguments.workspace, arguments.build, arguments.venv)
-        print(training.make_training_script(profile, arguments.run, choice, arguments.set), end="")
+        job = training.Training(arguments.run, arguments.ranks_by, arguments.rounds)
+        print(training.make_training_script(profile, job, choice, arguments.set), end="")
         return
     if arguments.build or arguments.venv:
         raise UsageError("--build and --venv go only with --run")
+    if arguments.ranks_by or arguments.rounds:
+        raise UsageError("--ranks-by and --rounds go only with --run")
     words = options.format_profile_options(arguments, with_secrets=True)
     if arguments.portable:
         print(sbatch.make_portable_script(profile, words, arguments.set), end="")

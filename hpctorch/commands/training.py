@@ -10,18 +10,40 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpctorch.errors import BuildError, UsageError
+from hpctorch.publish import job_tools
 from hpctorch.publish.activation import RUN_SCRIPT
+from hpctorch.scripts.job import launchers
+from hpctorch.site.lookup import get_xdg_folder
 from hpctorch.site.model import Site
 from hpctorch.site.profile import Profile
 from hpctorch.slurm import batch, client, ranks
-from hpctorch.slurm.launching import WRAPPER
+from hpctorch.slurm.launching import SUPERVISOR, WRAPPER
 from hpctorch.system import own_python
 from hpctorch.workspace import venvs
 from hpctorch.workspace.history import choose_build
 from hpctorch.workspace.manifest import Manifest
 
-TORCHRUN_PATTERN = r"(?:^|[\s/;&(])(?:torchrun|torch\.distributed\.(?:run|launch))\s"
 PLAIN_COMMAND_PATTERN = r"[\w./+-]+( [\w./=:,@%+ -]*)?"
+RANKS_BY_COMMAND = "command"
+FORGET_THE_SUBMITTER = [
+    "# The shell or the job that has submitted this one must not decide its ranks.",
+    'unset RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT "${!PET_@}" "${!TORCHELASTIC_@}"',
+]
+
+
+@dataclass(frozen=True)
+class Training:
+    """The values of --run, --ranks-by and --rounds."""
+
+    command: str
+    ranks_by: str | None = None
+    rounds: int | None = None
+
+    @property
+    def starts_its_own_ranks(self) -> bool:
+        if self.ranks_by:
+            return self.ranks_by == RANKS_BY_COMMAND
+        return begins_with_launcher(self.command)
 
 
 @dataclass(frozen=True)
@@ -33,8 +55,20 @@ class BuildChoice:
     venv: str | None
 
 
-def make_training_script(profile: Profile, command: str, choice: BuildChoice, settings: Sequence[str]) -> str:
-    """Write a batch script that runs the command on each GPU, or on each node if the command is torchrun.
+def begins_with_launcher(command: str) -> bool:
+    """Tell whether a command's own first word is a launcher such as torchrun. Assignments in front do not count."""
+    words = command.split()
+    while words and re.fullmatch(r"\w+=\S*|env|exec", words[0]):
+        del words[0]
+    if not words:
+        return False
+    program = re.sub(r"^python[\d.]*$", "python", os.path.basename(words[0]))
+    arguments = [word for word in words[1:] if word != "-u"]
+    return any(program == first and arguments[: len(rest)] == rest for first, *rest in launchers.FIRST_WORDS)
+
+
+def make_training_script(profile: Profile, training: Training, choice: BuildChoice, settings: Sequence[str]) -> str:
+    """Write a batch script that runs the command on each GPU, or on each node if the command starts the ranks.
 
     `settings` are those of --set. A Slurm option among them is meant for this job, and is taken as it is.
     """
@@ -42,22 +76,36 @@ def make_training_script(profile: Profile, command: str, choice: BuildChoice, se
     build, venv = _choose_build_and_venv(site.paths.workspace, choice)
     if not (build / "bin" / WRAPPER).exists():
         raise BuildError(f"build {build.name} is older than {WRAPPER}; run `hpctorch build` again")
-    is_torchrun = bool(re.search(TORCHRUN_PATTERN, command))
-    options, gpus = _choose_slurm_options(site, settings, is_torchrun=is_torchrun)
-    cpus = _format_cpus_per_task(options)
+    options, gpus = _choose_slurm_options(site, settings, one_task=training.starts_its_own_ranks)
     is_container = (build / RUN_SCRIPT).exists()
+    if training.rounds and is_container:
+        raise UsageError("--rounds does not work with a container build, whose Python cannot run in the batch script")
+    if training.rounds:
+        options = _add_options_for_rounds(options)
+    launcher = _make_launcher(build, options, is_container=is_container)
+    is_srun = launcher.startswith("srun ")
+    if not is_srun and not is_container and "signal" in options and ":" not in options["signal"]:
+        # Slurm signals only its own steps, and mpirun's first ranks are in none. So the batch script is told.
+        options["signal"] = f"B:{options['signal']}"
 
-    body = [f"# Build {build.name} of the site {site.name}."]
+    body = [*FORGET_THE_SUBMITTER, "", f"# Build {build.name} of the site {site.name}."]
     if not is_container:
         activate = venv / "bin/activate" if venv else build / "activate.sh"
         body.append(f". {shlex.quote(str(activate))} || exit")
-    body += ["export SLURM_EXPORT_ENV=ALL", ""]
-    body += _make_doctor_lines(build, is_container=is_container)
     body.append("")
-    if is_torchrun:
-        body += _make_torchrun_lines(cpus, gpus)
-    launcher = _format_launcher(build, cpus, is_container=is_container)
-    body.append(f"{launcher} {_wrap_in_shell_if_needed(command)}")
+    if is_srun and site.gpu and site.gpu.kind == "cuda":
+        body += _make_gpu_lines(options, gpus)
+
+    ranks_per_task = None
+    if training.starts_its_own_ranks:
+        ranks_per_task = max(gpus, 1)
+    launch_line = f"{launcher} {_wrap_in_shell_if_needed(training.command)}"
+    if is_container:
+        body += [*_make_container_lines(build, ranks_per_task), launch_line]
+    else:
+        supervisor = _make_supervisor_words(build, site, training.rounds, ranks_per_task)
+        body.append(f"# {SUPERVISOR} checks torch, copies the packages to the nodes, and watches the time limit.")
+        body.append(f"exec {shlex.join(supervisor)} {launch_line}")
     return batch.render_batch_script(options, body, missing=profile.missing)
 
 
@@ -86,13 +134,13 @@ def _choose_build_and_venv(workspace: Path, choice: BuildChoice) -> tuple[Path, 
     return build, None
 
 
-def _choose_slurm_options(site: Site, settings: Sequence[str], *, is_torchrun: bool) -> tuple[dict[str, str], int]:
+def _choose_slurm_options(site: Site, settings: Sequence[str], *, one_task: bool) -> tuple[dict[str, str], int]:
     """Return the job's Slurm options, and the number of GPUs that a task sees."""
     typed_options = []
     for setting in settings:
         if setting.startswith("slurm."):
             typed_options.append(setting.partition("=")[0].removeprefix("slurm."))
-    options, gpus = batch.make_training_options(site, typed_options, one_task=is_torchrun)
+    options, gpus = batch.make_training_options(site, typed_options, one_task=one_task)
     if gpus or not site.gpu:
         return options, gpus
 
@@ -101,7 +149,7 @@ def _choose_slurm_options(site: Site, settings: Sequence[str], *, is_torchrun: b
     if not node_gpus:
         return options, gpus
     slurm = {**(site.slurm or {}), "gpus-per-node": str(node_gpus)}
-    return batch.make_training_options(replace(site, slurm=slurm), typed_options, one_task=is_torchrun)
+    return batch.make_training_options(replace(site, slurm=slurm), typed_options, one_task=one_task)
 
 
 def _count_gpus_per_node(partition_name: str) -> int:
@@ -120,30 +168,64 @@ def _format_cpus_per_task(options: Mapping[str, str]) -> str:
     return f"$((SLURM_CPUS_ON_NODE / {tasks_per_node}))"
 
 
-def _make_doctor_lines(build: Path, *, is_container: bool) -> list[str]:
-    doctor = f"{own_python.make_job_command('hpctorch')} doctor --export"
-    if is_container:
-        doctor += f" --python={build}/bin/python"
+def _add_options_for_rounds(options: Mapping[str, str]) -> dict[str, str]:
+    """Add the options that a job needs in order to continue, but not --requeue if the cluster refuses that."""
+    warning = f"USR1@{batch.choose_warning_seconds(options.get('time', ''))}"
+    added = {**options, "signal": options.get("signal", warning), "open-mode": "append"}
+    if "no-requeue" in options:
+        return added
+    added["requeue"] = "true"
+    answer = client.try_request(batch.format_sbatch_arguments(added))
+    if answer.ok:
+        return added
+    return batch.drop_refused_requeue(added, answer.text)
+
+
+def _make_gpu_lines(options: Mapping[str, str], gpus: int) -> list[str]:
+    """Return the lines that let each task see all GPUs of its node, unless the user has asked for a binding."""
+    if gpus < 2 or {"gpu-bind", "tres-bind", "gpus-per-task", "gpus"} & set(options):
+        return []
+    devices = ",".join(map(str, range(gpus)))
     return [
+        "# Without this, ParaStation's Slurm shows each task only one GPU. Any other srun sets the variable anew.",
+        f"export CUDA_VISIBLE_DEVICES={devices}",
+        "",
+    ]
+
+
+def _make_supervisor_words(build: Path, site: Site, rounds: int | None, ranks_per_task: int | None) -> list[str]:
+    words = [SUPERVISOR]
+    if not (build / "bin" / SUPERVISOR).exists():
+        # The build has been stored without the tools, and may be someone else's.
+        folder = get_xdg_folder(os.environ, "XDG_DATA_HOME", ".local/share") / "job-tools"
+        job_tools.write(folder, "")
+        words = [str(folder / "bin" / SUPERVISOR)]
+    if site.paths.local:
+        words.append(f"--local={site.paths.local}")
+    if rounds:
+        words.append(f"--rounds={rounds}")
+    if ranks_per_task:
+        words.append(f"--ranks-per-task={ranks_per_task}")
+    return words
+
+
+def _make_container_lines(build: Path, ranks_per_task: int | None) -> list[str]:
+    """Return the lines that stand in for the supervisor in the job of a container build."""
+    doctor = f"{own_python.make_job_command('hpctorch')} doctor --export --python={build}/bin/python"
+    lines = [
+        'unset "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_BIND@}"',
+        "export SLURM_EXPORT_ENV=ALL",
         "# This sets the variables that the network needs, and stops the job if torch loads a wrong library.",
         f'network=$(cd / && {doctor}) || [ -n "$network" ] || exit',
         'eval "$network"',
     ]
+    if ranks_per_task:
+        lines.append(f"export PET_NPROC_PER_NODE={ranks_per_task}")
+    return [*lines, ""]
 
 
-def _make_torchrun_lines(cpus: str, gpus: int) -> list[str]:
-    """Return the lines that make torchrun start a rank for each GPU, and share the CPUs among the ranks."""
-    ranks_per_node = max(gpus, 1)
-    threads = f"$(( ({cpus} + {ranks_per_node - 1}) / {ranks_per_node} ))"
-    return [
-        "# torchrun starts the ranks of each node.",
-        f"export PET_NPROC_PER_NODE={ranks_per_node}",
-        f'export OMP_NUM_THREADS="${{OMP_NUM_THREADS:-{threads}}}"',
-    ]
-
-
-def _format_launcher(build: Path, cpus: str, *, is_container: bool) -> str:
-    """Return the part of the script's last line that comes before the user's command."""
+def _make_launcher(build: Path, options: Mapping[str, str], *, is_container: bool) -> str:
+    """Return the launcher with its options and the wrapper, as shell text."""
     expectations = Manifest.read(build).expectations
     if is_container:
         # srun starts the container, so the build's checks, which ran inside it, could not try srun.
@@ -151,15 +233,20 @@ def _format_launcher(build: Path, cpus: str, *, is_container: bool) -> str:
         words = ["srun", f"--mpi={plugin}", f"{build}/bin/{WRAPPER}"]
     else:
         words = list(expectations.launch_words)
-    arguments = shlex.join(words[1:])
-    if words[0] == "srun":
-        # Between Slurm 22.05 and 23.02, srun does not take --cpus-per-task from the job.
-        return f"srun --cpus-per-task={cpus} --kill-on-bad-exit {arguments}"
-    return f"{shlex.quote(words[0])} {arguments}"
+    if words[0] != "srun":
+        return shlex.join(words)
+    arguments = words[1:]
+    has_one_gpu_for_each_task = options.get("gpus-per-task", "").rpartition(":")[2] == "1"
+    if has_one_gpu_for_each_task and not {"gpu-bind", "tres-bind", "gres-flags"} & set(options):
+        # With device cgroups, NCCL fails on the GPUs that a task cannot see.
+        arguments.insert(0, "--gpu-bind=none")
+    # Between Slurm 22.05 and 23.02, srun does not take --cpus-per-task from the job.
+    return f"srun --cpus-per-task={_format_cpus_per_task(options)} --kill-on-bad-exit {shlex.join(arguments)}"
 
 
 def _wrap_in_shell_if_needed(command: str) -> str:
     """Leave anything but plain words to a shell on each rank, so that `cd data && ...` and `$RANK` work there."""
-    if re.fullmatch(PLAIN_COMMAND_PATTERN, command, re.ASCII):
+    # srun and mpirun would take a lone colon for the start of a second command.
+    if re.fullmatch(PLAIN_COMMAND_PATTERN, command, re.ASCII) and ":" not in command.split():
         return command
     return f"bash -c {shlex.quote(command)}"

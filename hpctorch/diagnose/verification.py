@@ -51,7 +51,13 @@ class Expectations:
         if self.srun_plugin:
             # srun takes the number of ranks from the job.
             return ["srun", WRAPPER]
-        return [*shlex.split(self.launcher), WRAPPER]
+        words = shlex.split(self.launcher)
+        is_open_mpi = any("libopen-pal" in path for path in self.libraries.get("mpi", ()))
+        is_mpirun = Path(words[0]).name.startswith(("mpirun", "mpiexec"))
+        if is_open_mpi and is_mpirun and not re.search("-(bind-to|map-by)", self.launcher):
+            # Open MPI would bind each of up to two ranks to a single core.
+            words += ["--bind-to", "none"]
+        return [*words, WRAPPER]
 
 
 @dataclass(frozen=True)

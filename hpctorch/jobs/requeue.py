@@ -8,6 +8,7 @@ from types import FrameType
 
 from hpctorch.errors import BuildError
 from hpctorch.jobs.queueing import queue_job
+from hpctorch.scripts.job.slurm import make_successor_options
 from hpctorch.slurm import batch, client
 from hpctorch.system import files
 from hpctorch.workspace.lock import Owner
@@ -86,7 +87,7 @@ class Requeuer:
         if not options or "no-requeue" in options:
             raise BuildError(answer.text.strip())
         successor = queue_job(
-            self.workspace, self.run, self.owner, batch.make_successor_options(options, self.job), os.getcwd()
+            self.workspace, self.run, self.owner, make_successor_options(options, self.job), os.getcwd()
         )
         self.run.say(f"Slurm did not requeue the job, so job {successor} was submitted to continue")
         raise KeyboardInterrupt  # stop as Slurm's signal would have stopped a requeued job

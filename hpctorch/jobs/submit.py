@@ -43,7 +43,7 @@ def submit_job(runner: Runner, run: RunRecord, owner: Owner) -> str:
 
 def _capture_variables(profile: Profile) -> dict[str, str]:
     """Return the submitter's values of the variables that the profile uses, so that the job sees the same values."""
-    names = {"HOME", "MODULESHOME", *profile.variables(without=("setup", "paths.tmp"))}
+    names = {"HOME", "MODULESHOME", *profile.variables(without=("setup", "paths.tmp", "paths.local"))}
     return {name: os.environ[name] for name in names if name in os.environ and not name.startswith("SLURM_")}
 
 

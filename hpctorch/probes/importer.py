@@ -81,7 +81,8 @@ def describe_torch(torch: Any) -> dict[str, Any]:
         mpi_backend = "upstream"
     return {
         "version": str(torch.__version__),
-        "path": os.path.dirname(torch.__file__),
+        # A job may import a node-local copy, whose folder stands in front of the original path.
+        "path": os.path.dirname(torch.__file__).replace(os.environ.get("HPCTORCH_COPY", ""), "", 1),
         "is_rocm": bool(getattr(torch.version, "hip", None)),
         "has_mpi": bool(mpi_backend),
         "mpi_backend": mpi_backend,

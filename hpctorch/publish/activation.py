@@ -10,8 +10,8 @@ from hpctorch.cluster import shell
 from hpctorch.cluster.description import Host
 from hpctorch.envs import guard
 from hpctorch.plan.changes import Changes, get_path_separator
+from hpctorch.publish import job_tools
 from hpctorch.publish.job_env import Build, describe_missing_python, make_job_changes
-from hpctorch.slurm import launching
 from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
 
@@ -81,7 +81,7 @@ def write(build: Build, from_setup: Changes | None = None) -> None:
     if not runs_setup:
         setup_script.unlink(missing_ok=True)
 
-    _write_rank_wrapper(build)
+    write_job_tools(build)
     if build.entry:
         _write_container_run_script(build)
 
@@ -133,15 +133,15 @@ def _format_setup_script(host: Host) -> str:
     return _SETUP_TEMPLATE.replace("@LINES@", "\n".join(lines))
 
 
-def _write_rank_wrapper(build: Build) -> None:
-    """Write the script that starts each rank, which enters the container or else activates the build."""
+def write_job_tools(build: Build) -> None:
+    """Write the scripts that start a job and its ranks, which enter the container or else activate the build."""
     folder = build.folder
+    local = build.host.site.paths.local
     if build.entry:
-        wrapper = launching.render_wrapper_script([], quote(str(folder / RUN_SCRIPT)))
+        job_tools.write(folder, local, through=quote(str(folder / RUN_SCRIPT)))
     else:
         activate = format_activate_if_needed(folder, build.host.shell.modules, folder / "activate.sh")
-        wrapper = launching.render_wrapper_script([activate], "")
-    files.write_text(folder / "bin" / launching.WRAPPER, wrapper, 0o777)
+        job_tools.write(folder, local, [activate])
 
 
 def _write_container_run_script(build: Build) -> None:

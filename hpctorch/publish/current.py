@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hpctorch.publish import modulefiles
+from hpctorch.publish import job_tools, modulefiles
 from hpctorch.publish.access import EVERYONE, Audience
 from hpctorch.site.model import Site
 from hpctorch.system import files
@@ -10,7 +10,9 @@ from hpctorch.workspace.state import Workspace
 
 
 def is_published(workspace: Workspace, build_id: str, site: Site) -> bool:
-    """Tell whether a build has its modulefiles and, if the profile names an audience, is open to that audience."""
+    """Tell whether a build has its modulefiles and its job tools, and is open to the profile's audience."""
+    if not job_tools.are_current(workspace.layout.builds / build_id, site.paths.local):
+        return False
     if modulefiles.find_module_name(workspace.layout.builds / build_id) != site.module_name:
         return False
     return site.publish in ("", workspace.state.audiences.get(build_id))

@@ -8,6 +8,7 @@ from pathlib import Path
 from shlex import join, quote
 
 from hpctorch import scripts
+from hpctorch.publish import job_tools
 from hpctorch.publish.activation import format_activate_if_needed
 from hpctorch.slurm import launching
 from hpctorch.system import elf, files
@@ -43,7 +44,8 @@ def write(venv: Path, build: Path, prefix: Path, modules: Sequence[str]) -> None
     python = (prefix / "bin/python").resolve()
     _write_activate_scripts(venv, build, python, modules)
     activate = format_activate_if_needed(build, modules, folder / "activate", folder / "python")
-    files.write_text(folder / launching.WRAPPER, launching.render_wrapper_script([activate]), 0o777)
+    for name in (launching.WRAPPER, launching.SUPERVISOR):
+        job_tools.write_forwarder(folder / name, build, [activate])
     _wrap_python_links(folder, python, activate)
     _wrap_build_scripts(folder, prefix)
     # Activating this venv deactivates the venv that hpctorch itself is installed in.

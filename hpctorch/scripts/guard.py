@@ -37,7 +37,8 @@ def check_torch() -> None:
     spec = PathFinder.find_spec("torch")
     if spec is None or spec.origin is None:
         return
-    found = os.path.dirname(spec.origin)
+    # A job may import a node-local copy, whose folder stands in front of the original path.
+    found = os.path.dirname(spec.origin).replace(os.environ.get("HPCTORCH_COPY", ""), "", 1)
     expected = os.path.join(os.path.dirname(TORCH_METADATA), "torch")
     if os.path.realpath(found) != os.path.realpath(expected):
         fix = "Uninstall that copy with `pip uninstall torch`, or take it off PYTHONPATH."

@@ -23,7 +23,7 @@ from hpctorch.site.rules import InvalidKey, check_site
 
 # These sections use the caller's variables. The others use the variables that the modules and `setup` leave.
 FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
-NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp")
+NOT_EXPANDED = ("description", "detect", "setup", "paths.tmp", "paths.local")
 
 
 def list_strict_sections(submits: bool) -> list[str]:
@@ -262,10 +262,16 @@ def _make_paths(section: dict[str, Any], default_workspace: str) -> model.Paths:
     store = section.get("store", "")
     if store == "":
         store = True
+    local = section.get("local", "")
+    if local is False:
+        local = "false"
+    elif local is True:
+        local = ""
     return model.Paths(
         workspace=workspace,
         cache=Path(section.get("cache") or workspace / "cache"),
         store=store,
         tmp=section.get("tmp") or escape(f"{workspace}/tmp"),
         scratch=section.get("scratch", ""),
+        local=local,
     )

@@ -47,14 +47,11 @@ def make_build_options(site: Site, log: Path | None = None) -> dict[str, str]:
     from_profile = dict(site.slurm or {})
     if site.torch.prebuilt and not site.extras:  # a short job starts sooner
         _cap_time_limit(from_profile, data.prebuilt().minutes)
-    # A warning longer than the limit would come at once.
-    limit_seconds = parse_time_limit(from_profile.get("time", "")) or 480
-    warning_seconds = min(LONGEST_WARNING_SECONDS, limit_seconds // 4)
     defaults = {
         "job-name": f"hpctorch-{site.name}",
         "nodes": "1",
         "requeue": "true",
-        "signal": f"B:USR1@{warning_seconds}",
+        "signal": f"B:USR1@{choose_warning_seconds(from_profile.get('time', ''))}",
         "open-mode": "append",
         "propagate": "NONE",  # a login node's CPU-time limit would end the compilers
     }
@@ -69,6 +66,11 @@ def make_build_options(site: Site, log: Path | None = None) -> dict[str, str]:
         if from_profile.get("ntasks") == "1":
             del from_profile["ntasks"]
     return _drop_false_options({**defaults, **from_profile})
+
+
+def choose_warning_seconds(limit: str) -> int:
+    """Choose how long before this limit Slurm warns the job. A warning longer than the limit would come at once."""
+    return min(LONGEST_WARNING_SECONDS, (parse_time_limit(limit) or 480) // 4)
 
 
 def _cap_time_limit(chosen: dict[str, str], minutes: int) -> None:
@@ -161,12 +163,6 @@ def parse_script_options(script: str) -> dict[str, str]:
             name, _, value = argument.removeprefix("--").partition("=")
             parsed[name] = value or "true"
     return parsed
-
-
-def make_successor_options(chosen: Mapping[str, str], job: str) -> dict[str, str]:
-    """Make the options of a job that takes over when `job` ends. The conditions for the first start are dropped."""
-    kept = {name: value for name, value in chosen.items() if name not in ("begin", "hold")}
-    return {**kept, "dependency": f"afterany:{job}"}
 
 
 def format_sbatch_arguments(chosen: Mapping[str, str]) -> list[str]:

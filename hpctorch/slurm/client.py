@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpctorch.errors import BuildError
+from hpctorch.scripts.job.slurm import make_client_environment
 from hpctorch.system.executor import TIMED_OUT, CommandResult, Executor
 from hpctorch.text import indent_last_lines
 
@@ -25,11 +26,6 @@ ENDED_STATES = (
     "PREEMPTED",
     "TIMEOUT",
 )
-
-# Settings of the cluster or the user. Any other SLURM_ variable describes the job that the caller is in.
-_NOT_PER_JOB = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_CLUSTERS", "SLURM_ACCOUNT")
-# The caller's defaults for Slurm's commands could hide a job, or make sbatch wait.
-_HIDDEN_PREFIXES = ("SLURM_", "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
 
 
 @dataclass(frozen=True)
@@ -109,11 +105,7 @@ class JobRefused(BuildError):
 
 def _run_slurm(program: str, *arguments: str | Path, cwd: Path | str = "/") -> CommandResult:
     """Run one of Slurm's commands, without the variables of the caller's job and without the caller's defaults."""
-    env = {}
-    for name, value in os.environ.items():
-        if name in _NOT_PER_JOB or not name.startswith(_HIDDEN_PREFIXES):
-            env[name] = value
-    return Executor(env).capture(program, *arguments, cwd=cwd)
+    return Executor(make_client_environment(os.environ)).capture(program, *arguments, cwd=cwd)
 
 
 def _split_job_id(job: str) -> tuple[str, list[str]]:

@@ -1,6 +1,9 @@
 """Starting ranks: which of srun's MPI plugins suits an MPI, and the script that gives each rank torch's variables."""
 
+from __future__ import annotations
+
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,19 +12,26 @@ from hpctorch.slurm import ranks
 from hpctorch.system.executor import Executor
 
 WRAPPER = "hpctorch-run"
+SUPERVISOR = "hpctorch-job"
 TRIAL_SECONDS = 30
 
 
-def render_wrapper_script(before: Sequence[str] = (), through: str = "") -> str:
+def render_wrapper_script(before: Sequence[str] = (), through: str = "", tools: Path | None = None) -> str:
     """Render the hpctorch-run script, which sets torch's variables for a rank and then runs the user's command.
 
-    The lines `before` activate the script's build or venv. `through` is a command that in turn runs the user's.
+    The lines `before` activate the script's build. `through` is a command that in turn runs the user's. The folder
+    `tools` holds the `sitecustomize` module that each Python of the rank is to start with.
     """
-    body = (data.FOLDER / "run.sh").read_text("utf-8")
-    exec_line = 'exec "$@"'
+    lines = ["#!/bin/sh", *before, (data.FOLDER / "run.sh").read_text("utf-8")]
+    if tools:
+        folder = shlex.quote(str(tools))
+        prepend = f'export PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+        lines.append(f"case ${{PYTHONPATH-}}: in {folder}:*) ;; *) {prepend} ;; esac")
     if through:
-        exec_line = f'exec {through} "$@"'
-    return "\n".join(["#!/bin/sh", *before, body, exec_line, ""])
+        lines.append(f'exec {through} "$@"')
+    else:
+        lines.append('exec "$@"')
+    return "\n".join([*lines, ""])
 
 
 def find_srun_plugin(executor: Executor, program: Path) -> str:

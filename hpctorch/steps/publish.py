@@ -33,6 +33,7 @@ class PublishStep(BuildStep):
         """Write the modulefiles, and open the build to its audience if it has one."""
         from_setup = build.host.setup.changes.recorded(self.site.publish_env)
         modulefiles.write(build, from_setup)
+        activation.write_job_tools(build)
         name = self.site.module_name
         rivals = modulefiles.find_conflicting_modules(name, build.host.shell.env.get("MODULEPATH", ""))
         if rivals:

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from hpctorch.envs import prefixes
 from hpctorch.errors import BuildError
 from hpctorch.system import checksums, files, stamps
 
+STAT_THREADS = 32
+FILES_FOR_A_THREAD = 200
 SEAL = "files.json"
 # A module that appears in one of these folders of site-packages could be imported in place of a sealed one.
 BUILT_FOLDERS = ("torch", "torchgen", "functorch", "torchvision", "hpctorch_mpi")
@@ -145,7 +149,7 @@ def find_damage(prefix: Path, record: Path, required: Collection[str] = ()) -> D
     if not seal.has_hashes:
         return Damage({SEAL: [str(record)]})
     damage = {package: [package] for package in required if package not in seal.packages}
-    touched = {name for sealed in seal.packages.values() for name in _list_touched(prefix, sealed)}
+    touched = _find_touched(prefix, seal)
     found = checksums.hash_files(prefix, sorted(touched))
     marks = prefixes.list_marks(prefix) if touched else {}
     upgraded = []
@@ -207,10 +211,17 @@ def _list_added_modules(prefix: Path, seal: Seal) -> list[str]:
     return sorted(modules)
 
 
-def _list_touched(prefix: Path, sealed: SealedPackage) -> list[str]:
-    """List the files that are missing, or whose ctime has changed."""
+def _find_touched(prefix: Path, seal: Seal) -> set[str]:
+    """Find the files that are missing, or whose ctime has changed. A shared file system is asked many times at once."""
+    ctimes = [(name, ctime) for sealed in seal.packages.values() for name, (ctime, _) in sealed.files.items()]
+    batches = [ctimes[start : start + FILES_FOR_A_THREAD] for start in range(0, len(ctimes), FILES_FOR_A_THREAD)]
+    with ThreadPoolExecutor(STAT_THREADS) as pool:
+        return set().union(*pool.map(partial(_list_touched, prefix), batches))
+
+
+def _list_touched(prefix: Path, ctimes: Sequence[tuple[str, int]]) -> list[str]:
     touched = []
-    for name, (ctime, _) in sealed.files.items():
+    for name, ctime in ctimes:
         try:
             if os.lstat(f"{prefix}/{name}").st_ctime_ns != ctime:
                 touched.append(name)

@@ -204,7 +204,7 @@ def test_a_printed_job_examines_its_own_environment_and_not_the_printing_shells(
     script = write(user.folder / "job.sh", printed.replace("mpirun ", "mpirun -n 1 "))
     assert user.run("bash", script).stdout == "ran\n"
     assert user.run("bash", script, env={"PYTHONPATH": str(shadow)}, code=1).stdout == ""
-    user.run("bash", write(script, printed.replace(sys.executable, "/moved/python")), code=1)
+    assert sys.executable not in printed
 
 
 def test_status_use_and_clean_all_with_several_builds(tmp_path):

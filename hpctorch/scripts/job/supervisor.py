@@ -1,0 +1,344 @@
+"""`hpctorch-job`: runs a job's launcher, and looks after the job from its start to its time limit."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import hashlib
+import os
+import queue
+import re
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+import time
+from typing import Any, Sequence
+
+from . import archive, places, slurm, stacks, startup
+from .agents import Agents
+from .node import STACK_REQUEST, WARNINGS
+
+TOOLS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+WRAPPER = "hpctorch-run"
+# Before this release, the agents' step would keep memory from the user's step.
+FIRST_SLURM_WITH_OVERLAP = (22, 5)
+START_SECONDS = 600
+ANSWER_SECONDS = 5
+# The ranks are watched for a sixth of the time limit, up to this long. On request, they are watched more briefly.
+LONGEST_WATCH_SECONDS = 120
+REQUESTED_WATCH_SECONDS = 10
+LAST_SECONDS = 8
+CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+
+
+def say(*lines: str) -> None:
+    sys.stderr.write("".join(f"hpctorch: {line}\n" for line in lines))
+    sys.stderr.flush()
+
+
+def parse_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be a whole number, 1 or more")
+    return int(text)
+
+
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "hpctorch-job",
+        description="Run a job's launcher, as in: hpctorch-job srun hpctorch-run python train.py",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--rounds", type=parse_count, metavar="N", help="continue after the time limit, in at most N jobs"
+    )
+    parser.add_argument("--ranks-per-task", type=parse_count, metavar="N", help="for a command such as torchrun")
+    parser.add_argument("--local", metavar="DIR", help="the node-local folder for the copy, or `false` for no copy")
+    parser.add_argument("--no-doctor", action="store_true", help="neither check torch nor set the network's variables")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="the launcher and its arguments")
+    arguments = parser.parse_args(words)
+    if not arguments.command:
+        parser.error("the launcher's command is missing")
+    if arguments.rounds and "SLURM_JOB_ID" not in os.environ:
+        parser.error("--rounds works only inside a Slurm job")
+    return arguments
+
+
+def list_library_folders() -> list[str]:
+    """List the folders, such as PREFIX/lib/python3.12, of this Python and of its venv."""
+    return list(dict.fromkeys([sysconfig.get_path("stdlib"), os.path.dirname(sysconfig.get_path("purelib"))]))
+
+
+def list_archive_stores() -> list[str]:
+    """List the folders for the archive. In the venv or the build, it is deleted with what it is a copy of."""
+    home = sys.prefix if sys.prefix != sys.base_prefix else os.path.dirname(TOOLS)
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    stores = [f"{cache}/hpctorch/archives/{hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:16]}"]
+    if os.stat(home).st_uid == os.geteuid():
+        stores.insert(0, f"{home}/.hpctorch-archive")
+    return stores
+
+
+def measure_log() -> int:
+    return os.fstat(1).st_size + os.fstat(2).st_size
+
+
+class Supervisor:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self.id = os.environ.get("SLURM_JOB_ID", "")
+        self.job = self._query_job()
+        self.round = int(os.environ.pop(slurm.EARLIER_ROUNDS, 0)) + int(self.job.get("Restarts", 0)) + 1
+        self.events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self.agents = Agents(int(os.environ.get("SLURM_JOB_NUM_NODES", 1)), self.events)
+        self.env = self._make_environment()
+        self.kill_wait = 30.0
+        self.launcher: subprocess.Popen[bytes] | None = None
+        self.watcher: threading.Thread | None = None
+        self.is_warned = False
+        self.is_stopped = False
+
+    def _query_job(self) -> dict[str, str]:
+        if not self.id:
+            return {}
+        try:
+            return slurm.query_job(self.id)
+        except slurm.SlurmError as error:
+            say(f"warning: Slurm does not describe this job: {error}")
+            return {}
+
+    def _make_environment(self) -> dict[str, str]:
+        env = slurm.drop_inherited_variables(os.environ, self.job)
+        env["SLURM_EXPORT_ENV"] = "ALL"
+        env[places.JOB_VARIABLE] = f"{self.id}-{os.urandom(6).hex()}"
+        env[places.LOCAL_VARIABLE] = places.DEFAULT_LOCAL
+        if self.arguments.local not in (None, "false"):
+            env[places.LOCAL_VARIABLE] = self.arguments.local
+        others = [entry for entry in env.get("PYTHONPATH", "").split(":") if entry not in ("", TOOLS)]
+        env["PYTHONPATH"] = ":".join([TOOLS, *others])
+        if self.arguments.ranks_per_task:
+            env["PET_NPROC_PER_NODE"] = str(self.arguments.ranks_per_task)
+        return env
+
+    def run(self) -> int:
+        """Run the job, and return its exit code."""
+        rounds = self.arguments.rounds
+        if rounds and self.round > rounds:
+            # The program has requeued the job itself, as Lightning does.
+            say(f"all {rounds} rounds are used, and the command has not succeeded")
+            return 1
+        if rounds:
+            say(f"round {self.round} of {rounds} starts")
+        for number in (*WARNINGS, STACK_REQUEST, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        try:
+            if self.id:
+                self._start_agents()
+                self._copy_to_nodes()
+            self._launch(self._ask_doctor())
+            return self._supervise()
+        finally:
+            self.agents.stop(self.kill_wait + START_SECONDS)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if number == signal.SIGTERM and not self.launcher:
+            sys.exit(128 + number)
+        self.events.put(("signal", number))
+
+    def _start_agents(self) -> None:
+        try:
+            settings = slurm.query_settings()
+        except slurm.SlurmError:
+            settings = {}
+        self.kill_wait = float(settings.get("KillWait", self.kill_wait))
+        release = tuple(map(int, re.findall(r"\d+", settings.get("SLURM_VERSION", "99"))))
+        if release < FIRST_SLURM_WITH_OVERLAP:
+            say("warning: the copy on the nodes, the stacks and the passing on of signals need Slurm 22.05 or later")
+        else:
+            self.agents.start(self.env, self.kill_wait)
+
+    def _copy_to_nodes(self) -> None:
+        """Give each node a copy of the Python packages, if the job has several nodes."""
+        roots = list_library_folders()
+        path = ""
+        stamps = {}
+        if self.agents.count > 1 and self.arguments.local != "false" and self.agents.are_running:
+            for root in roots:
+                with contextlib.suppress(OSError):  # made later, this folder would look like a new package
+                    os.mkdir(f"{root}/site-packages/__pycache__")
+            stamps = {root: startup.read_stamp(root) for root in roots}
+            try:
+                path = archive.provide_archive(roots, list_archive_stores())
+            except OSError as error:
+                say(f"warning: the job runs from the shared file system, because packing has failed: {error}")
+        started = self.agents.collect("started", START_SECONDS)
+        if self.agents.srun and len(started) < self.agents.count:
+            say("warning: srun could not start hpctorch's step, so there is no copy on the nodes, and no stacks")
+        elif path:
+            self.agents.send("unpack", path, stamps)
+            self._report_unpacking(self.agents.collect("unpacked", START_SECONDS))
+
+    def _report_unpacking(self, problems: dict[str, str]) -> None:
+        nodes_by_problem: dict[str, list[str]] = {}
+        for node, problem in problems.items():
+            if problem:
+                nodes_by_problem.setdefault(problem, []).append(node)
+        for problem, nodes in nodes_by_problem.items():
+            say(f"warning: on {stacks.format_nodes(nodes)}, the job runs from the shared file system: {problem}")
+
+    def _ask_doctor(self) -> str:
+        """Return the shell lines of `hpctorch doctor --export`, which also end the job if torch has a fault."""
+        if self.arguments.no_doctor:
+            return ""
+        # The hpctorch that made the build comes first, but its owner may not have opened it to this user.
+        for hpctorch in (f"{TOOLS}/hpctorch", "hpctorch"):
+            with contextlib.suppress(OSError):
+                command = [hpctorch, "doctor", "--export"]
+                doctor = subprocess.run(command, env=self.env, cwd="/", capture_output=True, check=False)
+                if doctor.stdout:
+                    os.write(2, doctor.stderr)
+                    return os.fsdecode(doctor.stdout)
+        say("warning: `hpctorch doctor --export` cannot be run, so the network has only the build's own variables")
+        return ""
+
+    def _launch(self, exports: str) -> None:
+        # A venv may still have the wrapper of an earlier release.
+        wrapper = os.path.join(os.path.dirname(TOOLS), "bin", WRAPPER)
+        command = [wrapper if word == WRAPPER else word for word in self.arguments.command]
+        launcher = subprocess.Popen(["/bin/sh", "-c", f'{exports}\nexec "$@"', "hpctorch-job", *command], env=self.env)
+        self.launcher = launcher
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # at a terminal, the launcher gets Ctrl-C too
+        threading.Thread(target=lambda: self.events.put(("exit", launcher.wait())), daemon=True).start()
+
+    def _supervise(self) -> int:
+        """Answer signals and the time limit until the launcher exits."""
+        has_watched = False
+        has_reached_limit = False
+        while True:
+            try:
+                kind, content = self.events.get(timeout=1)
+            except queue.Empty:
+                kind, content = "", None
+            if kind == "exit":
+                return self._finish(content)
+            self._handle(kind, content)
+            if self.is_stopped or has_reached_limit:
+                continue
+            watch_seconds = self._choose_watch_seconds()
+            if not has_watched and self._is_near_limit(watch_seconds + LAST_SECONDS):
+                has_watched = True
+                self._print_stacks_later(watch_seconds, "shortly before the time limit")
+            if self.arguments.rounds and not self._is_watching() and self._is_near_limit(LAST_SECONDS):
+                has_reached_limit = True
+                self._continue("has reached its time limit")
+
+    def _handle(self, kind: str, content: Any) -> None:
+        assert self.launcher
+        if kind == "warned":
+            self.is_warned = True
+        elif kind == "stacks wanted" or (kind, content) == ("signal", STACK_REQUEST):
+            self._print_stacks_later(REQUESTED_WATCH_SECONDS, "on request")
+        elif (kind, content) == ("signal", signal.SIGTERM):
+            self.is_stopped = True
+            # Slurm signals the steps itself, and srun would answer SIGTERM by killing its tasks at once.
+            if os.path.basename(self.arguments.command[0]) != "srun":
+                self.launcher.terminate()
+        elif kind == "signal":
+            self.is_warned = True
+            if self.agents.are_running:
+                self.agents.send("warn", content, False)
+            else:
+                self.launcher.send_signal(content)
+
+    def _choose_watch_seconds(self) -> float:
+        if not self.job.get("EndTime", "").isdigit():
+            return 0
+        return min(LONGEST_WATCH_SECONDS, (int(self.job["EndTime"]) - int(self.job["StartTime"])) / 6)
+
+    def _is_near_limit(self, seconds: float) -> bool:
+        """Tell whether the job has at most so many seconds left. An admin may have extended it, so Slurm confirms."""
+        if not self._has_at_most(seconds):
+            return False
+        self.job = self._query_job() or self.job
+        return self._has_at_most(seconds)
+
+    def _has_at_most(self, seconds: float) -> bool:
+        end = self.job.get("EndTime", "")
+        return end.isdigit() and int(end) - time.time() <= seconds
+
+    def _is_watching(self) -> bool:
+        return self.watcher is not None and self.watcher.is_alive()
+
+    def _print_stacks_later(self, seconds: float, occasion: str) -> None:
+        if self.agents.are_running and not self._is_watching():
+            self.watcher = threading.Thread(target=self._print_stacks, args=(seconds, occasion), daemon=True)
+            self.watcher.start()
+
+    def _print_stacks(self, seconds: float, occasion: str) -> None:
+        log_size = measure_log()
+        self.agents.send("sample", seconds)
+        answers = self.agents.collect("stacks", 1.3 * seconds + ANSWER_SECONDS)
+        has_log_grown = measure_log() > log_size
+        samples = []
+        for answer in answers.values():
+            for rank, node, has_moved, frames in answer:
+                samples.append(stacks.Sample(rank, node, has_moved, tuple(stacks.Frame(*frame) for frame in frames)))
+        if not samples or not self.launcher or self.launcher.returncode is not None:
+            return
+        groups = stacks.group_samples(samples)
+        lines = [f"hpctorch: the Python stacks of {len(samples)} rank(s), {occasion}", *stacks.format_groups(groups)]
+        if len(answers) < self.agents.count:
+            lines.append(f"hpctorch: {self.agents.count - len(answers)} node(s) did not answer")
+        sys.stderr.write("\n".join([*lines, ""]))
+        say(stacks.judge(groups, seconds, has_log_grown=has_log_grown))
+
+    def _finish(self, status: int) -> int:
+        """Continue the job if its command has stopped early because of the warning. Return the job's exit code."""
+        code = status if status >= 0 else 128 - status
+        rounds = self.arguments.rounds
+        if not rounds or self.is_stopped:
+            return code
+        if code == 0:
+            say(f"the command has succeeded in round {self.round} of {rounds}")
+        elif self.is_warned and code - 128 not in CRASH_SIGNALS and not self._has_crashed():
+            self._continue("has stopped after the warning")
+        else:
+            say(f"the command has failed with exit code {code}, so the job does not continue")
+        return code
+
+    def _has_crashed(self) -> bool:
+        # Its answers would otherwise go to the thread that waits for the stacks.
+        if self.watcher:
+            self.watcher.join()
+        self.agents.send("report")
+        return any(self.agents.collect("crashed", ANSWER_SECONDS).values())
+
+    def _continue(self, reason: str) -> None:
+        """Requeue the job or else submit a successor, unless the job was cancelled or has no round left."""
+        rounds = self.arguments.rounds
+        self.job = self._query_job() or self.job
+        # Slurm ends the steps of a cancelled job before it signals the batch script.
+        if self.job.get("JobState") != "RUNNING":
+            return
+        self.is_stopped = True
+        if self.round >= rounds:
+            say(f"all {rounds} rounds are used, and the command has not succeeded")
+            return
+        say(f"round {self.round} of {rounds} {reason}, so the job continues")
+        with contextlib.suppress(slurm.SlurmError):
+            slurm.run("scontrol", "requeue", self.id)
+            return
+        try:
+            say(f"Slurm does not requeue, so job {slurm.submit_successor(self.job, self.round)} is to continue")
+        except slurm.SlurmError as error:
+            say(f"Slurm has refused to requeue the job, and to take a new job: {error}")
+            return
+        if self.launcher and self.launcher.returncode is None:
+            # End as a requeued job would, or the command might still succeed and then be run again.
+            with contextlib.suppress(slurm.SlurmError):
+                slurm.run("scancel", self.id)
+
+
+def main() -> None:
+    sys.exit(Supervisor(parse_arguments(sys.argv[1:])).run())

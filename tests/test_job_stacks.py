@@ -1,0 +1,50 @@
+"""The grouping of stacks, and the verdict on them. tests/real has real jobs."""
+
+import pytest
+
+from hpctorch.scripts.job import slurm, stacks
+from hpctorch.scripts.job.stacks import Frame, Sample
+
+C10D = "/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
+WAITING = (Frame("/u/train.py", 20, "main"), Frame(C10D, 9, "barrier"))
+LOADING = (Frame("/u/train.py", 17, "main"), Frame("/env/lib/python3.12/queue.py", 3, "get"))
+
+
+def make_groups(*stacks_of_ranks, has_moved=False):
+    samples = [Sample(rank, f"n{rank // 4}", has_moved, frames) for rank, frames in enumerate(stacks_of_ranks)]
+    return stacks.group_samples(samples)
+
+
+def test_a_thousand_ranks_take_one_screen_and_the_odd_one_stands_out():
+    groups = make_groups(*[WAITING] * 617, LOADING, *[WAITING] * 382)
+    lines = stacks.format_groups(groups)
+    assert len(lines) == 6
+    assert lines[0].startswith("hpctorch: ranks 0-616,618-999 on ")
+    verdict = stacks.judge(groups, 10, has_log_grown=False)
+    assert verdict.endswith("rank 617 on n154 stands apart at /u/train.py:17 in main")
+
+
+def test_a_thousand_different_stacks_take_one_screen_too():
+    lines = stacks.format_groups(make_groups(*[(Frame("/u/train.py", line, "f"),) * 30 for line in range(1000)]))
+    assert len(lines) < 40
+    assert lines[-1] == "hpctorch: 986 more ranks are at 986 other places"
+
+
+@pytest.mark.parametrize(
+    ("groups", "has_log_grown", "verdict"),
+    [
+        (make_groups(WAITING, LOADING), False, "the job hangs"),
+        (make_groups(WAITING, WAITING), False, "the job hangs"),
+        (make_groups(WAITING, LOADING), True, "the job may hang"),
+        (make_groups(LOADING, LOADING), False, "the job may hang"),
+        (make_groups(LOADING, LOADING), True, "the job is still working"),
+        (make_groups(WAITING, LOADING, has_moved=True), False, "the job is still working"),
+    ],
+)
+def test_the_verdict(groups, has_log_grown, verdict):
+    assert stacks.judge(groups, 10, has_log_grown=has_log_grown).partition(":")[0] == verdict
+
+
+def test_a_jobs_name_and_paths_may_hold_spaces():
+    job = slurm.parse_job("JobId=7 JobName=my run a=b\n   Account=(null) CPUs/Task=2\n   StdOut=/a b/out\n")
+    assert job == {"JobId": "7", "JobName": "my run a=b", "CPUs/Task": "2", "StdOut": "/a b/out"}
