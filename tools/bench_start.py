@@ -66,8 +66,10 @@ def mount_slowly(served):
 
 def count_calls(launcher):
     """Count one rank's system calls that name a path of the shared tree."""
-    time_job(f"{launcher} sh -c 'exec strace -f -e trace=%file -o trace.$SLURM_PROCID hpctorch-run python step.py'")
-    return sum(f'"{options.folder}/' in line for line in Path("trace.1").read_text().splitlines())
+    trace = "strace -f -e trace=%file -o trace.$SLURM_PROCID"
+    time_job(f"{launcher} sh -c 'exec {trace} {build}/bin/hpctorch-run python step.py'")
+    path_argument = re.compile(rf'^\d+ +\w+\((AT_FDCWD, )?"{re.escape(str(options.folder))}/', re.MULTILINE)
+    return len(path_argument.findall(Path("trace.1").read_text()))
 
 
 def pack_with_conda():

@@ -77,6 +77,15 @@ def make_training_script(profile: Profile, training: Training, choice: BuildChoi
     if not (build / "bin" / WRAPPER).exists():
         raise BuildError(f"build {build.name} is older than {WRAPPER}; run `hpctorch build` again")
     options, gpus = _choose_slurm_options(site, settings, one_task=training.starts_its_own_ranks)
+    ranks_per_task = None
+    if training.starts_its_own_ranks:
+        ranks_per_task = max(gpus, 1)
+    elif _hides_gpus_from_tasks(options):
+        # With device cgroups, NCCL fails on the GPUs that a task cannot see. The job gets as many GPUs as before.
+        gpu_type = options.pop("gpus-per-task")[:-1]
+        gpus = int(options["ntasks-per-node"])
+        if not set(batch.PER_NODE_GPU_OPTIONS) & set(options):
+            options["gpus-per-node"] = f"{gpu_type}{gpus}"
     is_container = (build / RUN_SCRIPT).exists()
     if training.rounds and is_container:
         raise UsageError("--rounds does not work with a container build, whose Python cannot run in the batch script")
@@ -96,9 +105,6 @@ def make_training_script(profile: Profile, training: Training, choice: BuildChoi
     if is_srun and site.gpu and site.gpu.kind == "cuda":
         body += _make_gpu_lines(options, gpus)
 
-    ranks_per_task = None
-    if training.starts_its_own_ranks:
-        ranks_per_task = max(gpus, 1)
     launch_line = f"{launcher} {_wrap_in_shell_if_needed(training.command)}"
     if is_container:
         body += [*_make_container_lines(build, ranks_per_task), launch_line]
@@ -168,6 +174,14 @@ def _format_cpus_per_task(options: Mapping[str, str]) -> str:
     return f"$((SLURM_CPUS_ON_NODE / {tasks_per_node}))"
 
 
+def _hides_gpus_from_tasks(options: Mapping[str, str]) -> bool:
+    """Tell whether each task would see only its own GPU, although the user has chosen no binding."""
+    if {"gpu-bind", "tres-bind", "gres-flags", "gpus"} & set(options):
+        return False
+    has_several_tasks = options.get("ntasks-per-node", "1").isdigit() and options.get("ntasks-per-node", "1") != "1"
+    return has_several_tasks and options.get("gpus-per-task", "").rpartition(":")[2] == "1"
+
+
 def _add_options_for_rounds(options: Mapping[str, str]) -> dict[str, str]:
     """Add the options that a job needs in order to continue, but not --requeue if the cluster refuses that."""
     warning = f"USR1@{batch.choose_warning_seconds(options.get('time', ''))}"
@@ -235,13 +249,8 @@ def _make_launcher(build: Path, options: Mapping[str, str], *, is_container: boo
         words = list(expectations.launch_words)
     if words[0] != "srun":
         return shlex.join(words)
-    arguments = words[1:]
-    has_one_gpu_for_each_task = options.get("gpus-per-task", "").rpartition(":")[2] == "1"
-    if has_one_gpu_for_each_task and not {"gpu-bind", "tres-bind", "gres-flags"} & set(options):
-        # With device cgroups, NCCL fails on the GPUs that a task cannot see.
-        arguments.insert(0, "--gpu-bind=none")
     # Between Slurm 22.05 and 23.02, srun does not take --cpus-per-task from the job.
-    return f"srun --cpus-per-task={_format_cpus_per_task(options)} --kill-on-bad-exit {shlex.join(arguments)}"
+    return f"srun --cpus-per-task={_format_cpus_per_task(options)} --kill-on-bad-exit {shlex.join(words[1:])}"
 
 
 def _wrap_in_shell_if_needed(command: str) -> str:

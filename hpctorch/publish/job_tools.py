@@ -22,9 +22,9 @@ import sys
 tools = os.path.dirname(__file__)
 if sys.version_info >= (3, 7):
     from hpctorch_job import startup
-
-    startup.start()
 sys.path[:] = [entry for entry in sys.path if entry != tools]
+if sys.version_info >= (3, 7):
+    startup.start()
 
 # This module stands in front of any other of its name, which must run too.
 this = sys.modules.pop("sitecustomize")

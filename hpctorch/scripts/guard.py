@@ -40,7 +40,7 @@ def check_torch() -> None:
     # A job may import a node-local copy, whose folder stands in front of the original path.
     found = os.path.dirname(spec.origin).replace(os.environ.get("HPCTORCH_COPY", ""), "", 1)
     expected = os.path.join(os.path.dirname(TORCH_METADATA), "torch")
-    if os.path.realpath(found) != os.path.realpath(expected):
+    if found != expected and os.path.realpath(found) != os.path.realpath(expected):
         fix = "Uninstall that copy with `pip uninstall torch`, or take it off PYTHONPATH."
     elif not os.path.isdir(TORCH_METADATA):
         fix = "To repair the build, run its `hpctorch build` command again."

@@ -38,9 +38,11 @@ class Entry(NamedTuple):
 
 
 def scan(roots: Sequence[str]) -> list[Entry]:
-    """List what the copy of these folders holds. Each is a folder such as PREFIX/lib/python3.12."""
+    """List what the copy of these folders holds. Around a folder such as PREFIX/lib/python3.12, it links the prefix."""
     entries = {}
     for root in roots:
+        if not os.path.basename(root).startswith("python"):
+            continue
         for parent in (os.path.dirname(os.path.dirname(root)), os.path.dirname(root)):
             for name in os.listdir(parent):
                 if not name.startswith(".hpctorch"):  # the archive itself may be there

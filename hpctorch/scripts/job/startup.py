@@ -159,9 +159,22 @@ def use_local_copy(folder: str) -> str:
             return ""
         roots.append(f"{root}/")
     copy = os.path.join(folder, places.COPY)
-    for index, entry in enumerate(sys.path):
-        if f"{entry}/".startswith(tuple(roots)):
-            sys.path[index] = copy + entry
+
+    def move(path: str) -> str:
+        # Python looks for lib/python312.zip again and again, although there is none.
+        is_archive = path.endswith(".zip") and not os.path.exists(path)
+        if is_archive or f"{path}/".startswith(tuple(roots)):
+            return copy + path
+        return path
+
+    sys.path[:] = map(move, sys.path)
+    # torch has `inspect` resolve the file of every module, also of those that Python has started with.
+    for module in list(sys.modules.values()):
+        names = getattr(module, "__dict__", {})
+        if isinstance(names.get("__file__"), str):
+            names["__file__"] = move(names["__file__"])
+        if isinstance(names.get("__path__"), list):
+            names["__path__"][:] = map(move, names["__path__"])
     return copy
 
 

@@ -160,7 +160,7 @@ class Supervisor:
 
     def _copy_to_nodes(self) -> None:
         """Give each node a copy of the Python packages, if the job has several nodes."""
-        roots = list_library_folders()
+        roots = [*list_library_folders(), TOOLS]
         path = ""
         stamps = {}
         if self.agents.count > 1 and self.arguments.local != "false" and self.agents.are_running:
