@@ -49,7 +49,7 @@ LOOPBACK_MPI = {
 
 # Its children have hpctorch imported already, which spares each command a third of a second.
 FORKS = multiprocessing.get_context("forkserver")
-COMMANDS = ("build", "check", "doctor", "explain", "pack", "sbatch", "site", "status", "use", "workspace")
+COMMANDS = ("build", "check", "doctor", "explain", "pack", "record", "sbatch", "site", "status", "use", "workspace")
 FORKS.set_forkserver_preload(
     [*(f"hpctorch.cli.{name}" for name in COMMANDS), "pytest", "elftools.elf.elffile", "filelock"]
 )
@@ -378,6 +378,35 @@ def make_wheel(path, contents, requirements=()):
 
 def wheel_that_needs(folder, name, requirement, version="1"):
     make_wheel(folder / f"{name}-{version}-py3-none-any.whl", {f"{name}.py": ""}, [requirement])
+
+
+def link_commands(folder):
+    """Make a folder for PATH that has hpctorch and uv, but not the Python that they are installed in."""
+    folder.mkdir(parents=True)
+    for name in ("hpctorch", "uv"):
+        (folder / name).symlink_to(Path(sys.executable).with_name(name))
+    return folder
+
+
+def list_installed(venv):
+    """List a venv's packages with their versions, without those of its build."""
+    infos = venv.glob("lib/python3.11/site-packages/*.dist-info")
+    return sorted(info.stem for info in infos if (info / "INSTALLER").read_text().strip() != "hpctorch")
+
+
+def write_mpi_extension(folder, name="mpi_ops"):
+    """Write a project whose extension compiles only if the compiler finds mpi.h."""
+    extension = f"Extension({name!r}, ['ops.c'])"
+    write(
+        folder / "setup.py", f"from setuptools import *\nsetup(name={name!r}, version='1', ext_modules=[{extension}])"
+    )
+    source = f"""#include <Python.h>
+#include <mpi.h>
+static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "{name}"}};
+PyMODINIT_FUNC PyInit_{name}(void) {{ int flag; MPI_Initialized(&flag); return PyModule_Create(&module); }}
+"""
+    write(folder / "ops.c", source)
+    return folder
 
 
 def cuda():

@@ -15,6 +15,7 @@ LAYERS = [
     "errors",
     "text",
     "secrets",
+    "privacy",
     "finding",
     "probes",
     "scripts",
@@ -69,7 +70,7 @@ def violations(module, tree):
     allowed = [layer] if layer in STANDALONE else LAYERS[: LAYERS.index(layer) + 1]
     yield from (f"imports {name} from a later layer" for name in ours if layer_of(name) not in allowed)
     if layer in STANDALONE:
-        yield from (f"imports {name}" for name in foreign - {*sys.stdlib_module_names, "torch", "torchvision"})
+        yield from (f"imports {name}" for name in foreign - {*sys.stdlib_module_names, "torch", "torchvision", "pip"})
         return
     if foreign & {"torch", "torchvision"}:
         yield "imports torch"

@@ -14,6 +14,7 @@ from hpctorch.plan.facts import Checkout, Facts, ResourceLimits, Toolchain
 from hpctorch.plan.planner import make_plan
 from hpctorch.probes.verify import runs_on
 from hpctorch.secrets import is_secret, redact
+from hpctorch.scripts.job.slurm import make_successor_options
 from hpctorch.site.load import load_site_profile
 from hpctorch.slurm import batch
 from hpctorch.slurm.client import JobEnvironment
@@ -159,7 +160,7 @@ def test_flash_attn_is_compiled_for_the_sites_gpus_and_apex_is_nvidias():
 def test_a_job_that_continues_another_has_its_options_and_starts_after_it():
     chosen = {"comment": 'a "b" \\c #d=e', "exclusive": "true", "output": "/a b/100%%"}
     script = batch.render_build_script({**chosen, "hold": "true"}, [])
-    assert batch.make_successor_options(batch.parse_script_options(script), "7") == {
+    assert make_successor_options(batch.parse_script_options(script), "7") == {
         **chosen,
         "dependency": "afterany:7",
     }

@@ -51,6 +51,18 @@ def run_venv(arguments: Namespace) -> None:
     handle_venv(arguments)
 
 
+def run_record(arguments: Namespace) -> None:
+    from hpctorch.cli.record import handle_record
+
+    handle_record(arguments)
+
+
+def run_repeat(arguments: Namespace) -> None:
+    from hpctorch.cli.record import handle_repeat
+
+    handle_repeat(arguments)
+
+
 def run_verify(arguments: Namespace) -> int:
     from hpctorch.cli.use import handle_verify
 

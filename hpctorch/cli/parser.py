@@ -30,6 +30,8 @@ def make_parser() -> argparse.ArgumentParser:
     _add_clean(commands)
     _add_use(commands)
     _add_venv(commands)
+    _add_record(commands)
+    _add_repeat(commands)
     _add_verify(commands)
     _add_check(commands)
     _add_explain(commands)
@@ -177,7 +179,7 @@ def _add_use(commands: Any) -> None:
 
 def _add_venv(commands: Any) -> None:
     parser = _add_command(commands, "venv", handlers.run_venv, "Make an environment of your own on top of a build.")
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", type=parse_absolute_path)
     parser.add_argument(
         "-r",
         "--requirement",
@@ -193,6 +195,30 @@ def _add_venv(commands: Any) -> None:
     parser.add_argument("--kernel", action="store_true", help="add a Jupyter kernel for it")
     _add_workspace_options(parser)
     parser.add_argument("--build", metavar="ID", type=require_text, help="default: the loaded or the current build")
+
+
+def _add_record(commands: Any) -> None:
+    summary = "Write down a venv and its build, in a folder that you can commit."
+    parser = _add_command(commands, "record", handlers.run_record, summary)
+    parser.add_argument(
+        "venv", metavar="VENV", nargs="?", type=parse_absolute_path, help="default: the active one, or ./.venv"
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", type=parse_absolute_path, default="hpctorch-record", help="default: ./hpctorch-record"
+    )
+
+
+def _add_repeat(commands: Any) -> None:
+    parser = _add_command(commands, "repeat", handlers.run_repeat, "Make a venv and its build again from their record.")
+    parser.add_argument("record", metavar="RECORD", type=parse_absolute_path, help="the folder that `record` wrote")
+    parser.add_argument("venv", metavar="VENV", type=parse_absolute_path, help="the venv to make")
+    parser.add_argument(
+        "--site", metavar=SITE_METAVAR, type=require_text, help="the profile with your paths and your Slurm request"
+    )
+    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="change a profile key")
+    parser.add_argument("--workspace", metavar="DIR", type=parse_absolute_path, help="where to build")
+    parser.add_argument("--here", action="store_true", help="build on this host, without a job")
+    parser.add_argument("--update", action="store_true", help="build with today's modules where the record's are gone")
 
 
 def _add_verify(commands: Any) -> None:

@@ -2,12 +2,12 @@
 
 import argparse
 
-from hpctorch.cli.argument_types import parse_absolute_path
 from hpctorch.cli.output import print_findings
 from hpctorch.commands.use import use_build
 from hpctorch.commands.venv import VenvContents, create_venv, extend_venv
 from hpctorch.commands.verify import verify_build
 from hpctorch.finding import select_faults
+from hpctorch.scripts.shells import UNFINISHED
 from hpctorch.workspace import venvs
 from hpctorch.workspace.history import choose_build, choose_workspace
 from hpctorch.workspace.standing import NO_GPU_YET
@@ -20,10 +20,10 @@ def handle_use(arguments: argparse.Namespace) -> None:
 
 def handle_venv(arguments: argparse.Namespace) -> None:
     """Create a venv, or add packages or a kernel to a venv that is already on the chosen build."""
-    folder = parse_absolute_path(arguments.folder)
+    folder = arguments.folder
     contents = VenvContents(arguments.requirement, arguments.earlier, arguments.kernel)
     existing_build = None
-    if contents and not contents.earlier:
+    if contents and not contents.earlier and not (folder / UNFINISHED).exists():
         existing_build = venvs.find_build(folder)
 
     is_build_named = arguments.site or arguments.workspace or arguments.build

@@ -67,6 +67,23 @@ def build(request: Request, display: Display, *, here: bool = False, detach: boo
     return _wait_for_job(run, submitted_job, display, detach=detach, notes_shown=notes_shown)
 
 
+def build_and_locate(request: Request, display: Display, *, here: bool) -> Path:
+    """Make the requested build, and return its folder."""
+    workspace = Workspace(request.profile.site(os.environ, strict=("paths",)).paths.workspace)
+    earlier = set(workspace.verified())
+    display.say(build(request, display, here=here).partition("\n")[0])
+    workspace.read()
+    made = [build_id for build_id in workspace.verified() if build_id not in earlier]
+    if len(made) == 1:
+        return workspace.layout.builds / made[0]
+    # The build was there before, and was perhaps repaired.
+    runner = LocalRunner(replace(request, update=False), submits=will_submit(request, here=here))
+    build_id = runner.find_finished_build(runner.make_idle_pipeline())
+    if not build_id:
+        raise BuildError(f"the build has not arrived in {workspace.layout.root}; run this command on a login node")
+    return workspace.layout.builds / build_id
+
+
 def _validate_request(request: Request, *, submits: bool, needs_job: bool, detach: bool) -> None:
     """Refuse options that do not go together, missing inputs, and a job on a machine without Slurm."""
     if request.keep_current and request.profile.site(os.environ).has_mutable_build:

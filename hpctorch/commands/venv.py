@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
 from hpctorch.cluster import shell
-from hpctorch.envs import guard
-from hpctorch.envs.requirements import Requirements
+from hpctorch.envs import guard, requirements, venv_pip
+from hpctorch.envs.installed import Installed, list_installed
 from hpctorch.errors import BuildError, UsageError
+from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
 from hpctorch.publish import venv_scripts
 from hpctorch.publish.activation import RUN_SCRIPT
-from hpctorch.secrets import redact
+from hpctorch.scripts import uv_wrapper
+from hpctorch.scripts.shells import UNFINISHED
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
-from hpctorch.text import indent_last_lines
 from hpctorch.workspace import standing, venvs
 from hpctorch.workspace.manifest import Manifest
 
@@ -38,15 +39,38 @@ class VenvContents:
 
 
 def create_venv(build: Path, folder: Path, contents: VenvContents) -> str:
-    """Create a venv on a build, and return the message for the user.
+    """Create a venv on a build, and return the message for the user."""
+    _validate_files(contents)
+    earlier = []
+    if contents.earlier:
+        earlier = list_installed(contents.earlier)
+    with making_venv(build, folder, purpose=str(contents.earlier or "")) as notes:
+        notes += _install_contents(folder, Manifest.read(build), contents, earlier)
+    return "\n".join(notes)
 
-    Nothing of the workspace is read but this build, which may be all that the user can read.
+
+def extend_venv(build: Path, folder: Path, contents: VenvContents) -> str:
+    """Install more into an existing venv, and return the message for the user."""
+    _validate_files(contents)
+    notes = _install_contents(folder, Manifest.read(build), contents, ())
+    return "\n".join([*notes, f"updated {folder}, which stays on build {build.name}"])
+
+
+@contextlib.contextmanager
+def making_venv(build: Path, folder: Path, purpose: str) -> Iterator[list[str]]:
+    """Create a venv for the caller to fill, and yield the lines of the message for the user.
+
+    If filling fails, the venv stays, and a later call with the same `purpose` goes on with it. Nothing of the workspace
+    is read but this build, which may be all that the user can read.
     """
     manifest = Manifest.read(build)
     if (build / RUN_SCRIPT).exists():
         by_hand = f"{build / RUN_SCRIPT} python -m venv --system-site-packages DIR"
         raise UsageError(f"this build runs in a container, so make the venv in there: {by_hand}")
-    _validate_new_folder(folder)
+    validate_folder(folder, purpose)
+    is_resumed = (folder / UNFINISHED).exists()
+    if is_resumed and venvs.find_build(folder) != build:
+        raise UsageError(f"{folder} was begun on another build; delete it, or choose a new folder")
     concerns = standing.list_concerns(build, manifest)
     for concern in concerns:
         if concern.name == standing.DAMAGED:
@@ -54,30 +78,27 @@ def create_venv(build: Path, folder: Path, contents: VenvContents) -> str:
                 f"build {manifest.id} is damaged: {concern.summary}; its `hpctorch build` command repairs it"
             )
 
-    requirements = _collect_requirements(manifest, contents)
-    try:
+    if not is_resumed:
         _create_empty_venv(folder, build, manifest)
-        notes = _install_contents(folder, requirements, has_kernel=contents.has_kernel)
-    except BaseException:
-        # Empty the folder, so that the same command can be tried again.
-        for path in list(folder.glob("*")):
-            files.remove(path)
-        raise
-    venvs.register(Layout.around(build), build.name, folder)
-    activate = quote(f"{folder}/bin/activate")
-    closing = [f"made {folder} on build {manifest.id}", f"use it with: . {activate}"]
-    return "\n".join([*map(str, concerns), *notes, *closing])
+        files.write_text(folder / UNFINISHED, fingerprint(purpose))
+        venvs.register(Layout.around(build), build.name, folder)
+    notes = [str(concern) for concern in concerns]
+    try:
+        yield notes
+    except BuildError as error:
+        raise BuildError(
+            f"{error}\n{folder} keeps what was installed, and the same command goes on from there"
+        ) from None
+    (folder / UNFINISHED).unlink()
+    notes += [f"made {folder} on build {manifest.id}", f"use it with: . {quote(f'{folder}/bin/activate')}"]
 
 
-def extend_venv(build: Path, folder: Path, contents: VenvContents) -> str:
-    """Install more into an existing venv, and return the message for the user."""
-    requirements = _collect_requirements(Manifest.read(build), contents)
-    notes = _install_contents(folder, requirements, has_kernel=contents.has_kernel)
-    return "\n".join([*notes, f"updated {folder}, which stays on build {build.name}"])
-
-
-def _validate_new_folder(folder: Path) -> None:
-    """Refuse a path that exists and is not an empty folder, or that holds a character that scripts cannot take."""
+def validate_folder(folder: Path, purpose: str) -> None:
+    """Refuse a path that is neither new nor a venv that was begun for this purpose, or that scripts cannot take."""
+    if (folder / UNFINISHED).exists():
+        if files.read_text_or_empty(folder / UNFINISHED) == fingerprint(purpose):
+            return
+        raise UsageError(f"{folder} was begun by another command; delete it, or choose a new folder")
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is already there; choose a new folder")
     bad_character = re.search(r"[\s\"'$`\\:]", str(folder))
@@ -85,73 +106,74 @@ def _validate_new_folder(folder: Path) -> None:
         raise UsageError(f"{str(folder)!r} contains {bad_character[0]!r}, which its scripts or PATH cannot hold")
 
 
+def _validate_files(contents: VenvContents) -> None:
+    for path in contents.files:
+        if not path.exists() or path.is_dir():
+            raise UsageError(f"there is no file {path}")
+
+
 def _create_empty_venv(folder: Path, build: Path, manifest: Manifest) -> None:
     """Create a venv that sees the build's packages, and guard those packages against being replaced."""
     prefix = Path(manifest.prefix)
     executor = Executor(shell.scrub_environment(os.environ))
-    python = f"{manifest.prefix}/bin/python"
-    executor.output(python, "-I", "-m", "venv", "--system-site-packages", "--without-pip", folder)
-    modules = manifest.profile.get("modules", {}).get("load", ())
-    venv_scripts.write(folder, build, prefix, modules)
-    files.replace_symlink(folder / venvs.BUILD_LINK, build)
-    guard.guard(folder, prefix, manifest.protected)
-    guard.show_to_uv(folder, prefix, manifest.protected)
+    try:
+        executor.output(prefix / "bin/python", "-I", "-m", "venv", "--system-site-packages", "--without-pip", folder)
+        files.write_text(folder / ".gitignore", "*\n")
+        venv_scripts.write(folder, build, prefix, manifest.profile.get("modules", {}).get("load", ()))
+        files.replace_symlink(folder / venvs.BUILD_LINK, build)
+        guard.guard(folder, prefix, manifest.protected, _find_compilers(build, manifest, executor))
+        uv_wrapper.list_build_packages_in(folder)
+    except BaseException:
+        # Empty the folder, so that the same command can be tried again.
+        for path in list(folder.glob("*")):
+            files.remove(path)
+        raise
 
 
-def _collect_requirements(manifest: Manifest, contents: VenvContents) -> Requirements:
-    """Collect what to install from the earlier venv and the requirements files, without the build's own packages."""
-    requirements = Requirements(list(manifest.protected))
-    if contents.earlier:
-        requirements.add_venv(contents.earlier)
-    for path in contents.files:
-        requirements.add_file(path)
-    return requirements
+def _find_compilers(build: Path, manifest: Manifest, executor: Executor) -> dict[str, tuple[str, str]]:
+    """Map CC and CXX to the build's compiler wrapper, and to the value that activating the build gives them."""
+    script = 'unset CC CXX; . "$0" >&2; printf "%s\\0%s" "$CC" "$CXX"'
+    activated = executor.output("/bin/sh", "-c", script, build / "activate.sh").split("\0")
+    compilers = {}
+    for variable, value in zip(("CC", "CXX"), activated):
+        wrapper = manifest.compilers.get(variable.lower())
+        if wrapper and variable not in manifest.profile.get("run_env", {}):
+            compilers[variable] = (wrapper, value)
+    return compilers
 
 
-def _install_contents(folder: Path, requirements: Requirements, *, has_kernel: bool) -> list[str]:
+def _install_contents(
+    folder: Path, manifest: Manifest, contents: VenvContents, earlier: Sequence[Installed]
+) -> list[str]:
     """Install the packages and the Jupyter kernel, and return notes for the user."""
-    if requirements.exact:
-        _pip_install(folder, requirements.exact, (), "--no-deps")
-    if requirements.wanted:
-        _pip_install(folder, requirements.wanted, requirements.constraints)
-    if requirements.to_compile:
-        # pip's cache has these packages as they were compiled against the earlier torch.
-        _pip_install(folder, requirements.to_compile, (), "--no-deps", "--no-cache-dir", "--no-build-isolation")
+    left_out = []
+    if earlier:
+        left_out += requirements.install_again(folder, earlier, manifest.protected)
+    if contents.files:
+        left_out += requirements.install_files(folder, contents.files, manifest.protected)
 
-    notes = []
-    if requirements.exact or requirements.to_compile:
-        answer = Executor().capture(folder / "bin/pip", "check")
-        if not answer.ok:
-            notes.append(f"pip check reports:\n{indent_last_lines(answer.out)}")
-    if requirements.left_out:
-        left_out = redact(", ".join(dict.fromkeys(requirements.left_out)))
-        notes.append(f"left out, because torch and what is tied to it come from the build: {left_out}")
-    if has_kernel:
-        kernel_name = _install_kernel(folder)
-        notes.append(f"added the Jupyter kernel {kernel_name}")
+    notes = requirements.describe_left_out(left_out, manifest.protected)
+    if earlier:
+        notes += venv_pip.check_requirements(folder)
+    for package in earlier:
+        if package.has_unknown_origin:
+            notes.append(
+                f"warning: {package.name} is not installed, because the old venv does not say where it is from"
+            )
+    if contents.has_kernel:
+        notes.append(f"added the Jupyter kernel {_install_kernel(folder)}")
     return notes
 
 
 def _install_kernel(folder: Path) -> str:
     """Register the venv as a Jupyter kernel for this user, and return the kernel's name."""
-    _pip_install(folder, ["ipykernel"], ())
-    name = re.sub(r"[^a-z0-9._-]", "-", f"hpctorch-{folder.parent.name}-{folder.name}".lower())
-    _run_module(folder, "ipykernel", "install", "--user", f"--name={name}", f"--display-name={folder.name} (hpctorch)")
+    venv_pip.install(folder, ["ipykernel"])
+    # The hash keeps apart two projects whose last two folders have the same names.
+    name = f"hpctorch-{folder.parent.name}-{folder.name}-{fingerprint(str(folder))[:6]}"
+    name = re.sub(r"[^a-z0-9._-]", "-", name.lower())
+    shown = str(folder)
+    if folder.is_relative_to(Path.home()):
+        shown = f"~/{folder.relative_to(Path.home())}"
+    options = ["--user", f"--name={name}", f"--display-name={shown} (hpctorch)"]
+    venv_pip.run_python(folder, "ipykernel", "-m", "ipykernel", "install", *options)
     return name
-
-
-def _pip_install(folder: Path, requirements: Sequence[str], constraints: Sequence[str], *options: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        files.write_text(Path(scratch, "requirement"), "\n".join(requirements))
-        files.write_text(Path(scratch, "constraint"), "\n".join(constraints))
-        file_options = [f"--requirement={scratch}/requirement", f"--constraint={scratch}/constraint"]
-        _run_module(folder, "pip", "install", *options, *file_options)
-
-
-def _run_module(folder: Path, module: str, *arguments: str) -> None:
-    """Run a module with the venv's Python. The output is progress, so it goes to stderr."""
-    process = Executor().start(
-        ["/bin/sh", "-c", 'exec "$0" "$@" >&2', folder / "bin/python", "-m", module, *arguments], os.getcwd()
-    )
-    if process.wait():
-        raise BuildError(f"{module} failed, with the message above")

@@ -35,10 +35,12 @@ usual_requirements: [filelock, typing-extensions, sympy, networkx, jinja2, fsspe
 # Checkouts require these too. dataclasses is a backport that 1.13 asks for on every Python.
 not_from_pip: [torch, torchvision, dataclasses]
 
-# `venv -r` and `venv --from` leave these out. Each belongs to one torch, or would be loaded in place of the build's own.
+# `venv` and `uv sync` leave these out. Each belongs to one torch, or would be loaded in place of the build's own.
 tied_to_torch: [torch, torchvision, torchaudio, triton, "triton-rocm", "pytorch-triton*", cuda-toolkit, "nvidia-cublas*",
                 "nvidia-cuda-*", "nvidia-cudnn-cu*", "nvidia-cufft*", "nvidia-cufile*", "nvidia-curand*", "nvidia-cusolver*",
                 "nvidia-cusparse*", "nvidia-nccl*", "nvidia-nvjitlink*", "nvidia-nvshmem*", "nvidia-nvtx*"]
+# Of those, programs import these themselves, so a user is told when the build lacks one.
+companions: [torchvision, torchaudio]
 
 # conda packages that would be loaded in place of the site's MPI, or of the torch that is built.
 mpi: [openmpi, mpich, mvapich, mvapich2, impi_rt, impi-devel]

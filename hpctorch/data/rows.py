@@ -244,6 +244,7 @@ class Packages(Row):
     usual_requirements: list[str]
     not_from_pip: list[str]
     tied_to_torch: list[str]
+    companions: list[str]
     mpi: list[str]
     mpi_companions: list[str]
     torch: list[str]

@@ -12,12 +12,12 @@ from pathlib import Path
 from hpctorch import scripts
 from hpctorch.envs import prefixes
 from hpctorch.plan import versions
-from hpctorch.site.mpi_backend import PACKAGE as BACKEND
+from hpctorch.scripts import uv_wrapper
 from hpctorch.system import files
 
-PIP_PINS = "built-for-this-cluster.txt"
-UV_PINS = "built-for-this-cluster.uv.txt"
-MODULE = "_hpctorch_guard"
+PIP_PINS = uv_wrapper.PIP_PINS
+UV_PINS = uv_wrapper.UV_PINS
+MODULE = uv_wrapper.GUARD
 # In a seal, the guard's files stand under this name.
 PACKAGE = "hpctorch-guard"
 # For hpctorch's own installs, which the guard must not stop.
@@ -37,8 +37,13 @@ _CONDA_HOOKS = {
 _REASON = "# These belong to this cluster's build. Any other copy would come without its MPI.\n"
 
 
-def guard(prefix: Path, build_prefix: Path, pinned: Mapping[str, str]) -> list[str]:
-    """Guard a build's environment, or a venv on it. Return the files that were written, relative to `prefix`."""
+def guard(
+    prefix: Path, build_prefix: Path, pinned: Mapping[str, str], compilers: Mapping[str, tuple[str, str]] | None = None
+) -> list[str]:
+    """Guard a build's environment, or a venv on it. Return the files that were written, relative to `prefix`.
+
+    `compilers` is the value of COMPILERS in scripts/guard.py.
+    """
     unguard(prefix)
     pins = [f"{name}=={version}\n" for name, version in pinned.items()]
     uv_pins = list(pins)
@@ -57,6 +62,7 @@ def guard(prefix: Path, build_prefix: Path, pinned: Mapping[str, str]) -> list[s
     module = Path(scripts.__file__).with_name("guard.py").read_text("utf-8")
     module = module.replace("PIP_OPTIONS: list[str] = []", f"PIP_OPTIONS = {options!a}")
     module = module.replace('TORCH_METADATA = ""', f"TORCH_METADATA = {str(torch_metadata)!a}")
+    module = module.replace("COMPILERS: dict[str, tuple[str, str]] = {}", f"COMPILERS = {dict(compilers or {})!a}")
     site_packages = prefixes.find_site_packages(prefix).relative_to(prefix)
     contents = {
         PIP_PINS: _REASON + "".join(pins),
@@ -79,24 +85,6 @@ def find_torchvision_pin(pinned: Mapping[str, str]) -> str | None:
     if not re.fullmatch(r"cpu|cu\d+|rocm[\d.]+", variant):
         variant = versions.LOCAL_VERSION.removeprefix("+")
     return f"torchvision=={versions.find_torchvision_version(pinned['torch'])}+{variant}"
-
-
-def show_to_uv(venv: Path, build_prefix: Path, pinned: Mapping[str, str]) -> None:
-    """List the build's packages as installed in a venv, because uv does not look at a venv's base environment."""
-    for info in prefixes.list_distributions(build_prefix):
-        # Nothing requires the backend, and torch must find its entry point in the build.
-        if prefixes.parse_name(info) not in pinned or prefixes.parse_name(info) == BACKEND:
-            continue
-        headers = files.read_text_or_empty(info / "METADATA").partition("\n\n")[0].splitlines()
-        # Without their requirements, which the build has too, and which uv would otherwise install again.
-        kept = [line for line in headers if line.startswith(("Metadata-Version:", "Name:", "Version:"))]
-        contents = {"METADATA": "\n".join(kept) + "\n", "INSTALLER": "hpctorch\n"}
-        for name in ("WHEEL", "entry_points.txt", "top_level.txt"):
-            if (info / name).exists():
-                contents[name] = files.read_text_or_empty(info / name)
-        contents["RECORD"] = "".join(f"{info.name}/{name},,\n" for name in (*contents, "RECORD"))
-        for name, text in contents.items():
-            files.write_text(prefixes.find_site_packages(venv) / info.name / name, text)
 
 
 def unguard(prefix: Path) -> None:

@@ -175,16 +175,16 @@ def _list_pip_distributions(prefix: Path, tracked: Collection[str]) -> list[Path
 
 def read_requirement(info: Path) -> str:
     name, version = info.stem.split("-", 1)
-    return _pin_exactly(name, version, json.loads(read_text_or_empty(info / "direct_url.json") or "{}"))
+    return pin_exactly(name, version, json.loads(read_text_or_empty(info / "direct_url.json") or "{}"))
 
 
 def make_requirement(item: Mapping[str, Any]) -> str:
     """Make the exact requirement for an item of `pip install --report`."""
     origin = item["download_info"] if item["is_direct"] else {}
-    return _pin_exactly(item["metadata"]["name"], item["metadata"]["version"], origin)
+    return pin_exactly(item["metadata"]["name"], item["metadata"]["version"], origin)
 
 
-def _pin_exactly(name: str, version: str, origin: Mapping[str, Any]) -> str:
+def pin_exactly(name: str, version: str, origin: Mapping[str, Any]) -> str:
     """Pin a package to its version or, if pip's record has one, to its URL.
 
     An index may have a stranger's package of that name.

@@ -1,105 +1,116 @@
-"""Collects what to install into a venv, from requirements files or from another venv, without what belongs to torch."""
+"""Installs the packages of requirements files or of another venv, without those that belong to a torch."""
 
-import json
-import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import msgspec
+from packaging.specifiers import SpecifierSet
+
 from hpctorch import data
-from hpctorch.envs import prefixes
-from hpctorch.errors import UsageError
-from hpctorch.plan.packages import parse_pip_name
-from hpctorch.system import elf
-from hpctorch.system.files import read_text_or_empty
-
-_PATH_OPTION = re.compile(r"(-[rcf]|--(?:requirement|constraint|find-links))[ =]*(.+)")
+from hpctorch.envs import venv_pip
+from hpctorch.envs.installed import Installed, list_installed
+from hpctorch.scripts import pip_filter, uv_wrapper
+from hpctorch.secrets import redact
+from hpctorch.system import files
 
 
-@dataclass
-class Requirements:
-    """Lines for pip, sorted by how each is to be installed."""
+@dataclass(frozen=True)
+class LeftOut:
+    """A requirement that was not installed."""
 
-    built: Collection[str]  # the names of the packages that the build provides
-    wanted: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
-    exact: list[str] = field(default_factory=list)  # everything in another venv, whose versions may conflict
-    to_compile: list[str] = field(default_factory=list)  # to be compiled again, against the new torch
-    left_out: list[str] = field(default_factory=list)
+    name: str
+    text: str
+    specifier: str = ""
+    place: str = ""  # such as "line 3 of requirements.txt"
+    is_constraint: bool = False
 
-    def _add(self, line: str, name: str, target: list[str]) -> None:
-        """Append a line to `target`, or to `left_out` if its package belongs to the build or is tied to torch."""
-        if name in self.built or any(fnmatchcase(name, pattern) for pattern in data.packages().tied_to_torch):
-            self.left_out.append(line.partition(" --hash")[0].strip())
+
+def _list_patterns(built: Mapping[str, str]) -> list[str]:
+    return [*built, *data.packages().tied_to_torch]
+
+
+def install_files(venv: Path, paths: Sequence[Path], built: Mapping[str, str]) -> list[LeftOut]:
+    """Install requirements files. `built` has the versions of the packages that the build provides."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = []
+        for number, path in enumerate(paths):
+            if _is_stream(path):
+                copy = Path(scratch, f"{number}-{path.name}")
+                copy.write_bytes(path.read_bytes())
+                path = copy
+            options.append(f"--requirement={path}")
+        report = Path(scratch, "left-out")
+        patterns = ",".join(_list_patterns(built))
+        venv_pip.run_python(venv, "pip", pip_filter.__file__, patterns, report, "install", *options)
+        return [msgspec.json.decode(line, type=LeftOut) for line in files.read_text_or_empty(report).splitlines()]
+
+
+def _is_stream(path: Path) -> bool:
+    """Tell whether a path stands for a pipe or for one of this process's open files, which pip cannot open."""
+    return not path.is_file() or str(path).startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+
+
+def install_again(venv: Path, packages: Sequence[Installed], built: Mapping[str, str]) -> list[LeftOut]:
+    """Install the packages of another venv in the same versions. Those that `venv` has already are skipped."""
+    present = {package.name for package in list_installed(venv)}
+    left_out = []
+    wanted = []
+    for package in packages:
+        if any(fnmatchcase(package.name, pattern) for pattern in _list_patterns(built)):
+            left_out.append(LeftOut(package.name, package.requirement))
+        elif package.name not in present and not package.has_unknown_origin:
+            wanted.append(package)
+
+    # Each package that may compile gets a pip of its own, so that a failure loses nothing else.
+    alone = [package for package in wanted if package.is_compiled_here or package.origin]
+    venv_pip.install(venv, [package.requirement for package in wanted if package not in alone], "--no-deps")
+    for package in alone:
+        if package.needs_torch:
+            venv_pip.compile_and_install(venv, package.requirement, needs_torch=True)
+        elif package.links_mpi:
+            venv_pip.compile_and_install(venv, package.requirement, f"--no-binary={package.name}", needs_torch=False)
         else:
-            target.append(line)
-
-    def add_file(self, path: Path, *, is_constraints: bool = False, parents: Collection[Path] = ()) -> None:
-        """Add a requirements file and the files that it includes. `parents` are the files that led to `path`."""
-        if not path.is_file():
-            raise UsageError(f"there is no file {path}")
-        if path.resolve() in parents:
-            raise UsageError(f"{path} includes itself")
-        target = self.constraints if is_constraints else self.wanted
-        for line in _read_lines(path):
-            option = _PATH_OPTION.fullmatch(line)
-            if not option or "://" in option[2]:
-                self._add(line, _find_project_name(line), target)
-                continue
-            letter = option[1].lstrip("-")[0]
-            # A relative path starts from the file's folder.
-            argument = path.parent / Path(option[2].strip("\"'")).expanduser()
-            if letter != "f":
-                has_constraints = is_constraints or letter == "c"
-                self.add_file(argument, is_constraints=has_constraints, parents=[*parents, path.resolve()])
-            elif argument.exists():
-                self.wanted.append(f"--find-links {argument.absolute().as_uri()}")
-            else:
-                self.wanted.append(line)
-
-    def add_venv(self, venv: Path) -> None:
-        """Add every package that is installed in another venv."""
-        if not (venv / "pyvenv.cfg").is_file():
-            raise UsageError(f"{venv} is not a venv")
-        for info in prefixes.list_distributions(venv, without=("pip",)):
-            origin = json.loads(read_text_or_empty(info / "direct_url.json") or "{}")
-            is_editable = origin.get("dir_info", {}).get("editable")
-            line = f"-e {origin['url']}" if is_editable else prefixes.read_requirement(info)
-            if _is_compiled_against_torch(info, venv):
-                self._add(line, prefixes.parse_name(info), self.to_compile)
-            else:
-                self._add(line, prefixes.parse_name(info), self.exact)
+            venv_pip.install(venv, [package.requirement], "--no-deps")
+    return left_out
 
 
-def _find_project_name(line: str) -> str:
-    """Find the project that a line names, which may be in a URL's #egg= or in a wheel's file name."""
-    name_in_url = re.search(r"#egg=([\w.-]+)", line) or re.match(r"\S*/([\w.]+)-[^/\s]+\.whl", line)
-    if name_in_url:
-        return parse_pip_name(name_in_url[1])
-    return parse_pip_name(line)
-
-
-def _is_compiled_against_torch(info: Path, venv: Path) -> bool:
-    # An index's wheels are tagged manylinux. A wheel that is tagged linux was compiled here.
-    if not re.search(r"^Tag: .*-linux_", read_text_or_empty(info / "WHEEL"), re.MULTILINE):
-        return False
-    if re.search(r"^Requires-Dist: torch\b(?![-_])", read_text_or_empty(info / "METADATA"), re.MULTILINE):
-        return True
-    for name in prefixes.list_record_files(info, venv):
-        if not name.endswith(".so") or not elf.is_elf(venv / name):
+def describe_left_out(left_out: Sequence[LeftOut], built: Mapping[str, str]) -> list[str]:
+    """Tell the user what was left out, which of it they now lack, and where the build's release is another."""
+    companions = data.packages().companions
+    from_the_build = []
+    warnings = []
+    for entry in left_out:
+        if entry.name in companions and entry.name not in built:
+            if not entry.is_constraint:
+                warnings.append(f"warning: {uv_wrapper.describe_missing_companion(entry.name)}")
             continue
-        if any(library.startswith(("libtorch", "libc10")) for library in elf.read_needed_libraries(venv / name)):
-            return True
-    return False
+        from_the_build.append(entry.text)
+        if entry.name in built and not _admits(entry.specifier, built[entry.name]):
+            warnings.append(_describe_other_release(entry, built[entry.name].partition("+")[0]))
+    notes = []
+    if from_the_build:
+        listed = ", ".join(dict.fromkeys(from_the_build))
+        notes.append(f"left out, because torch and what is tied to it come from the build: {listed}")
+    return [redact(note) for note in dict.fromkeys([*notes, *warnings])]
 
 
-def _read_lines(path: Path) -> Iterator[str]:
-    """Yield the lines of a requirements file, with continued lines joined, and without comments or blank lines."""
-    content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content), errors="replace")  # PowerShell's `pip freeze >` is UTF-16
-    text = re.sub(r"\\\r?\n", " ", text)
-    for raw_line in text.splitlines():
-        line = re.sub(r"(^|\s)#.*", "", raw_line).strip()
-        if line:
-            yield line
+def _admits(specifier: str, version: str) -> bool:
+    """Tell whether a specifier allows a release, whichever variant either of them names."""
+    public = ",".join(clause.partition("+")[0] for clause in specifier.split(","))
+    return SpecifierSet(public).contains(version.partition("+")[0], prereleases=True)
+
+
+def _describe_other_release(entry: LeftOut, release: str) -> str:
+    note = (
+        f"warning: {entry.place} asks for {entry.text}, but {entry.name} {release} of this cluster's build runs here.\n"
+        f"To use the same release on every machine, change that line to: {entry.name}=={release}"
+    )
+    if entry.name == "torch" and entry.specifier.startswith("==") and "*" not in entry.specifier:
+        wanted = entry.specifier.lstrip("=").partition("+")[0]
+        note += f"\nOr build the file's release with: hpctorch build --torch {wanted}"
+    return note

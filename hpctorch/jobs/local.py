@@ -54,14 +54,18 @@ class LocalRunner:
 
     def report_if_up_to_date(self) -> str:
         pipeline = self.make_idle_pipeline()
-        if not self.workspace.verified() or not has_downloaded(pipeline):
-            return ""
-        build_id = _find_finished_build(pipeline, pipeline.context.make_plan())
+        build_id = self.find_finished_build(pipeline)
         if not build_id or (build_id != self.workspace.current and not self.request.keep_current):
             return ""
         if not is_published(self.workspace, build_id, self.site):
             return ""
         return _describe_up_to_date(pipeline.context, build_id)
+
+    def find_finished_build(self, pipeline: Pipeline) -> str:
+        """Find the id of a sound build that answers the request, without downloading. It is empty if there is none."""
+        if not self.workspace.verified() or not has_downloaded(pipeline):
+            return ""
+        return _find_finished_build(pipeline, pipeline.context.make_plan())
 
     def run(self, run: RunRecord) -> Result:
         self.workspace.state.site = self.site.name

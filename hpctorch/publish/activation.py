@@ -10,7 +10,7 @@ from hpctorch.cluster import shell
 from hpctorch.cluster.description import Host
 from hpctorch.envs import guard
 from hpctorch.plan.changes import Changes, get_path_separator
-from hpctorch.publish import job_tools
+from hpctorch.publish import job_tools, uv_command
 from hpctorch.publish.job_env import Build, describe_missing_python, make_job_changes
 from hpctorch.system import files
 from hpctorch.workspace.manifest import MANIFEST
@@ -142,6 +142,7 @@ def write_job_tools(build: Build) -> None:
     else:
         activate = format_activate_if_needed(folder, build.host.shell.modules, folder / "activate.sh")
         job_tools.write(folder, local, [activate])
+        uv_command.write(folder / "bin", build.prefix)
 
 
 def _write_container_run_script(build: Build) -> None:

@@ -56,7 +56,8 @@ def _make_search_paths(build: Build) -> dict[str, list[str]]:
     programs = [f"{build.prefix}/bin"]
     # The bin folder of a container build holds the scripts that enter the container, and is for use outside.
     if not site.container:
-        programs.append(f"{build.folder}/bin")
+        # It comes first, so that its uv stands in front of one in the environment.
+        programs.insert(0, f"{build.folder}/bin")
     libraries = list_gpu_library_folders(build.plan, build.prefix)
 
     mpi_bin = Path(host.toolchain.cc).parent

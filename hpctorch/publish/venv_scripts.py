@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
 
-from hpctorch import scripts
-from hpctorch.publish import job_tools
+from hpctorch.publish import job_tools, uv_command
 from hpctorch.publish.activation import format_activate_if_needed
+from hpctorch.scripts import shells
 from hpctorch.slurm import launching
 from hpctorch.system import elf, files
 
@@ -48,6 +48,7 @@ def write(venv: Path, build: Path, prefix: Path, modules: Sequence[str]) -> None
         job_tools.write_forwarder(folder / name, build, [activate])
     _wrap_python_links(folder, python, activate)
     _wrap_build_scripts(folder, prefix)
+    uv_command.write(venv / shells.WRAPPERS, prefix)
     # Activating this venv deactivates the venv that hpctorch itself is installed in.
     command = Path(sys.executable).with_name("hpctorch")
     if command.exists():
@@ -55,10 +56,10 @@ def write(venv: Path, build: Path, prefix: Path, modules: Sequence[str]) -> None
 
 
 def _write_activate_scripts(venv: Path, build: Path, python: Path, modules: Sequence[str]) -> None:
-    helper_script = shutil.copy(Path(scripts.__file__).with_name("shells.py"), venv / "hpctorch-shells.py")
+    helper_script = shutil.copy(shells.__file__, venv / "hpctorch-shells.py")
     heading = f"# Activates this venv, and {build}/activate.sh under it.\n"
     for name, template in _ACTIVATE.items():
-        helper = f"{python} -I -S {quote(str(helper_script))}"
+        helper = f"{quote(str(python))} -I -S {quote(str(helper_script))}"
         folders = join([str(build), str(venv), *modules])
         if name.endswith(".csh"):
             # csh expands its history even between quotes.
@@ -74,7 +75,7 @@ def _wrap_python_links(folder: Path, python: Path, activate: str) -> None:
     links = [path for path in folder.glob("*") if path.resolve() == python]
     for link in links:
         # Python finds its venv by the name that it is started under. -p keeps bash from reading $BASH_ENV.
-        script = f'#!/bin/bash -p\n{activate}\nexec -a {quote(str(link))} {python} "$@"\n'
+        script = f'#!/bin/bash -p\n{activate}\nexec -a {join([str(link), str(python)])} "$@"\n'
         files.write_text(link, script, 0o777)
 
 

@@ -13,18 +13,32 @@ import sys
 # hpctorch fills these in.
 PIP_OPTIONS: list[str] = []
 TORCH_METADATA = ""
+# In a venv: CC and CXX, each with the build's compiler wrapper and with the value that the build's modules give it.
+COMPILERS: dict[str, tuple[str, str]] = {}
 
 # These commands of pip take the name of another command, or of a package, as an argument.
 OTHER_COMMANDS = ("cache", "config", "download", "help", "index", "search", "show", "uninstall", "wheel")
 
 
+def use_compiler_wrappers() -> None:
+    """Let the packages that this process compiles find the build's MPI, unless the user has chosen a compiler."""
+    for variable, (wrapper, from_modules) in COMPILERS.items():
+        if os.environ.get(variable, "") in ("", from_modules) and os.path.exists(wrapper):
+            os.environ[variable] = wrapper
+            # A wrapper links everything to MPI, and pip's cache gives the same wheel to other environments.
+            if "--as-needed" not in os.environ.get("LDFLAGS", ""):
+                os.environ["LDFLAGS"] = f"-Wl,--as-needed {os.environ.get('LDFLAGS', '')}".strip()
+
+
 def guard_pip() -> None:
-    """Add the guard's options to the command line, if this process is `pip install`."""
+    """Set the compilers if this process is pip, and add the guard's options if it is `pip install`."""
     program = sys.argv[0]
     is_pip = os.path.basename(program).startswith(("pip", "__pip")) or program.endswith("/pip/__main__.py")
     commands = [word for word in sys.argv[1:] if word == "install" or word in OTHER_COMMANDS]
     # This is pip's own way to ask for no settings at all.
     is_switched_off = os.environ.get("PIP_CONFIG_FILE") == os.devnull
+    if is_pip:
+        use_compiler_wrappers()
     if is_pip and commands[:1] == ["install"] and not is_switched_off:
         end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
         sys.argv[end:end] = PIP_OPTIONS
@@ -41,7 +55,7 @@ def check_torch() -> None:
     found = os.path.dirname(spec.origin).replace(os.environ.get("HPCTORCH_COPY", ""), "", 1)
     expected = os.path.join(os.path.dirname(TORCH_METADATA), "torch")
     if found != expected and os.path.realpath(found) != os.path.realpath(expected):
-        fix = "Uninstall that copy with `pip uninstall torch`, or take it off PYTHONPATH."
+        fix = "Uninstall that copy with `pip uninstall torch` or `uv sync`, or take it off PYTHONPATH."
     elif not os.path.isdir(TORCH_METADATA):
         fix = "To repair the build, run its `hpctorch build` command again."
     else:

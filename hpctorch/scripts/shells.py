@@ -17,6 +17,11 @@ from typing import Mapping, Optional
 # A shell keeps these variables up to date itself.
 SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "PS1")
 
+# A venv has this file until hpctorch has installed all its packages.
+UNFINISHED = "hpctorch-unfinished"
+# This folder of a venv comes before its bin, into which pip may install another uv.
+WRAPPERS = "hpctorch-bin"
+
 # None stands for a variable that is not set.
 Values = Mapping[str, Optional[str]]
 
@@ -55,7 +60,7 @@ def compute_environment(build: str, venv: str, modules: tuple[str, ...]) -> dict
     # `deactivate` finds this file through HPCTORCH_VENV, since users unset VIRTUAL_ENV around uv and poetry.
     env["HPCTORCH_VENV"] = venv
     env["VIRTUAL_ENV_PROMPT"] = os.path.basename(venv)
-    env["PATH"] = f"{venv}/bin:{env['PATH']}"
+    env["PATH"] = f"{venv}/{WRAPPERS}:{venv}/bin:{env['PATH']}"
     return env
 
 
@@ -174,6 +179,8 @@ RENDERERS = {"sh": render_sh, "fish": render_fish, "csh": render_csh}
 
 def print_activation(shell: str, build: str, venv: str, *modules: str) -> None:
     env = compute_environment(build, venv, modules)
+    if os.path.exists(f"{venv}/{UNFINISHED}") and not os.environ.get("HPCTORCH_FILLING"):
+        print(f"hpctorch: warning: {venv} lacks packages; run the command that made it again", file=sys.stderr)
     names = [name for name in sorted({*env, *os.environ}) if name.isidentifier() and name not in SHELL_VARIABLES]
     changed = [name for name in names if env.get(name) != os.environ.get(name)]
     old = {name: os.environ.get(name) for name in changed}

@@ -137,10 +137,10 @@ def redact_for_publishing(host: Host, manifest: Manifest) -> Manifest:
         files.write_record(host.layout.withheld(manifest.id), private, files.PRIVATE)
     profile = {key: value for key, value in manifest.profile.items() if key not in _PRIVATE_KEYS}
     packages = {name: _hide_setup_variables(host, package) for name, package in manifest.packages.items()}
-    return replace(manifest, profile=_hide_index(profile), packages=packages)
+    return replace(manifest, profile=hide_index(profile), packages=packages)
 
 
-def _hide_index(profile: dict[str, Any]) -> dict[str, Any]:
+def hide_index(profile: dict[str, Any]) -> dict[str, Any]:
     """Hide the path of the index that torch.prebuilt names, where some indexes take their token."""
     index = profile.get("torch", {}).get("prebuilt")
     if not isinstance(index, str) or not index.startswith("http") or index.startswith(data.prebuilt().index):

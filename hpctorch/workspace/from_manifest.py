@@ -1,10 +1,13 @@
 """--from-manifest: turns a manifest back into a profile, and confirms that all it names is still there."""
 
+from __future__ import annotations
+
 import copy
 import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +42,11 @@ def read(path: Path) -> Manifest:
     return manifest
 
 
-def make_profile(manifest: Manifest, path: Path, settings: Sequence[str]) -> Profile:
-    """Make the profile that repeats a build. `path` is the manifest or its folder, and `settings` are from --set."""
+def make_profile(manifest: Manifest, path: Path, settings: Sequence[str], site: Profile | None = None) -> Profile:
+    """Make the profile that repeats a build. `path` is the manifest or its folder, and `settings` are from --set.
+
+    `site` says where and how to run the build, and has the values that the manifest hides.
+    """
     folder = path.resolve()
     if not path.is_dir():
         folder = folder.parent
@@ -48,9 +54,38 @@ def make_profile(manifest: Manifest, path: Path, settings: Sequence[str]) -> Pro
     if manifest.setup_folder and not tree.get("setup"):
         tree |= _read_withheld_keys(manifest, folder)
     _pin_to_manifest(tree, manifest, folder)
-    profile = load_recorded_profile(manifest.site, _drop_hidden_passwords(tree), folder / MANIFEST, settings)
+    tree = _drop_hidden_passwords(tree)
+    setup_origin = f"{manifest.setup_folder or folder}/{MANIFEST}"
+    if site:
+        tree = _complete_from_site(tree, site)
+        setup_origin = site.origins.get("setup", setup_origin)
+    profile = load_recorded_profile(manifest.site, tree, folder / MANIFEST, settings)
     _refuse_hidden_secrets(profile)
-    return replace(profile, origins={**profile.origins, "setup": f"{manifest.setup_folder}/{MANIFEST}"})
+    return replace(profile, origins={**profile.origins, "setup": setup_origin})
+
+
+def _complete_from_site(tree: dict[str, Any], site: Profile) -> dict[str, Any]:
+    """Take `paths`, `slurm` and the hidden values from a site's profile."""
+    completed: dict[str, Any] = _fill_hidden(tree, site.tree)
+    for section in ("paths", "slurm", "proxy"):
+        completed.pop(section, None)
+        if section in site.tree:
+            completed[section] = site.tree[section]
+    inputs = site.site(os.environ).setup_inputs
+    if inputs and completed.get("setup"):
+        completed["inputs"] = {name: escape(value) for name, value in inputs.items()}
+    return completed
+
+
+def _fill_hidden(recorded: Any, given: Any) -> Any:
+    """Replace each text, or list of texts, that has a hidden part by the value under the same key in `given`."""
+    if given is None or HIDDEN not in json.dumps(recorded):
+        return recorded
+    if isinstance(recorded, dict) and isinstance(given, dict):
+        return {key: _fill_hidden(value, given.get(key)) for key, value in recorded.items()}
+    if isinstance(recorded, list) and isinstance(recorded[0], dict):
+        return [_fill_hidden(item, other) for item, other in zip(recorded, chain(given, repeat(None)))]
+    return given
 
 
 def _read_withheld_keys(manifest: Manifest, folder: Path) -> dict[str, Any]:
@@ -72,7 +107,7 @@ def _refuse_hidden_secrets(profile: Profile) -> None:
     hidden += [key for key, text in schema.walk_strings(profile.tree) if HIDDEN in text]
     if hidden:
         raise UsageError(
-            f"a manifest does not record secrets, so give these keys again with --set: {', '.join(hidden)}"
+            f"a manifest records no secret or private path, so give these keys again with --set: {', '.join(hidden)}"
         )
 
 
@@ -134,7 +169,7 @@ def _pin_source(name: str, package: BuiltPackage, folder: Path) -> dict[str, obj
         return {"package": f"{name}=={package.version}"}
     keys: dict[str, object] = {
         "source": escape(package.source),
-        "patches": [escape(str(_find_patch(patch, folder))) for patch in package.patches],
+        "patches": [escape(str(find_patch(patch, folder))) for patch in package.patches],
     }
     if name in ("torch", "torchvision"):
         version = package.version.removesuffix(LOCAL_VERSION)
@@ -153,7 +188,7 @@ def _has_left_commit(folder: str, commit: str) -> bool:
     return git.head(Path(folder)) != commit or any(git.changes(Path(folder)))
 
 
-def _find_patch(patch: AppliedPatch, folder: Path) -> Path:
+def find_patch(patch: AppliedPatch, folder: Path) -> Path:
     """Find a patch with the content that was applied, beside the manifest or else where the profile had it."""
     for path in (folder / patch.copy, Path(patch.path)):
         if path.is_file() and files.compute_sha256(path) == patch.sha256:

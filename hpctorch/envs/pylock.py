@@ -1,0 +1,133 @@
+"""Reads, writes and installs the pylock.toml of a record."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli
+import tomli_w
+from packaging.pylock import Pylock, PylockValidationError
+from uv import find_uv_bin
+
+from hpctorch.envs import venv_pip
+from hpctorch.envs.installed import list_installed
+from hpctorch.envs.locking import Entry, list_files
+from hpctorch.errors import UsageError
+from hpctorch.system import files
+from hpctorch.system.executor import Executor
+
+PYLOCK = "pylock.toml"
+
+
+@dataclass(frozen=True)
+class Lock:
+    packages: Sequence[Entry]
+    notes: Sequence[str] = ()  # what the record cannot repeat
+
+    @classmethod
+    def read(cls, folder: Path) -> Lock:
+        path = folder / PYLOCK
+        try:
+            content = tomli.loads(path.read_text("utf-8-sig"))
+            Pylock.from_dict(content)
+            return cls(content["packages"], content["tool"]["hpctorch"]["cannot-repeat"])
+        except (FileNotFoundError, NotADirectoryError, KeyError):
+            raise UsageError(f"{folder} has no {PYLOCK} that `hpctorch record` has written") from None
+        except (tomli.TOMLDecodeError, UnicodeDecodeError, PylockValidationError) as error:
+            raise UsageError(f"{path} is damaged: {error}") from None
+
+    def write(self, folder: Path) -> None:
+        content = {
+            "lock-version": "1.0",
+            "created-by": "hpctorch",
+            "packages": self.packages,
+            "tool": {"hpctorch": {"cannot-repeat": self.notes}},
+        }
+        heading = "# The packages of a venv. torch is part of the build, which manifest.json describes.\n"
+        usage = "# To make both again, run: hpctorch repeat THIS_FOLDER NEW_VENV\n"
+        files.write_text(folder / PYLOCK, heading + usage + tomli_w.dumps(content))
+
+
+def install(venv: Path, lock: Lock, folder: Path) -> None:
+    """Install the packages that a venv still lacks. Relative paths in the lock start from `folder`."""
+    missing = _list_missing(venv, lock)
+    _install_with_uv(venv, [entry for entry in missing if _has_wheel_urls(entry)])
+
+    # pip finds the rest through the user's own indexes, and so do the wheels whose URL uv could not reach.
+    missing = _list_missing(venv, lock)
+    wheels = [entry for entry in missing if "wheels" in entry]
+    venv_pip.install(venv, [_make_requirement(entry, folder) for entry in wheels], "--no-deps")
+    for entry in missing:
+        if "wheels" not in entry:
+            _install_from_source(venv, entry, folder)
+
+
+def _list_missing(venv: Path, lock: Lock) -> list[Entry]:
+    present = {package.name: package.version for package in list_installed(venv)}
+    missing = []
+    for entry in lock.packages:
+        name = entry["name"]
+        if name not in present or present[name] != entry.get("version", present[name]):
+            missing.append(entry)
+    return missing
+
+
+def _has_wheel_urls(entry: Entry) -> bool:
+    """Tell whether a package has wheels, each at a URL that may exist here."""
+    urls = [wheel.get("url", "") for wheel in entry.get("wheels", ())]
+    return bool(urls) and all(urls)
+
+
+def _install_with_uv(venv: Path, entries: Sequence[Entry]) -> None:
+    """Install wheels straight from their URLs, unless pip's settings send every download to a mirror."""
+    if not entries:
+        return
+    settings = Executor().capture(venv / "bin/python", "-m", "pip", "config", "list").out
+    if re.search(r"\.(index-url|no-index)=", settings):
+        return
+    # The user's settings for uv are for resolving, which this does not do.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_") or name == "UV_CACHE_DIR"}
+    # With links into uv's cache, an edit in this venv would reach every other.
+    options = ["--no-config", "--no-deps", "--link-mode=copy", "--compile-bytecode", "--preview-features=pylock"]
+    with tempfile.TemporaryDirectory() as scratch:
+        Lock(entries).write(Path(scratch))
+        command = [find_uv_bin(), "pip", "install", *options, f"--python={venv}/bin/python"]
+        venv_pip.run_visibly([*command, f"--requirements={scratch}/{PYLOCK}"], {**env, "UV_HTTP_RETRIES": "1"})
+
+
+def _install_from_source(venv: Path, entry: Entry, folder: Path) -> None:
+    requirement = _make_requirement(entry, folder)
+    options = []
+    if "sdist" in entry:
+        options.append(f"--no-binary={entry['name']}")
+    facts = entry.get("tool", {}).get("hpctorch", {})
+    if facts.get("compiled"):
+        venv_pip.compile_and_install(venv, requirement, *options, needs_torch=facts.get("needs-torch", False))
+    else:
+        venv_pip.install(venv, [requirement], "--no-deps", *options)
+
+
+def _make_requirement(entry: Entry, folder: Path) -> str:
+    """Make the line of a requirements file that installs exactly this entry."""
+    name = entry["name"]
+    source = entry.get("vcs") or entry.get("directory") or entry.get("archive")
+    if source is None:
+        return f"{name}=={entry['version']}{_format_hashes(list_files(entry))}"
+
+    url = source.get("url") or (folder / source["path"]).resolve().as_uri()
+    if "vcs" in entry:
+        url = f"{source['type']}+{url}@{source['commit-id']}"
+    if "subdirectory" in source:
+        url += f"#subdirectory={source['subdirectory']}"
+    if source.get("editable"):
+        return f"-e {url}"
+    return f"{name} @ {url}{_format_hashes([source])}"
+
+
+def _format_hashes(sources: Sequence[Entry]) -> str:
+    return "".join(f" --hash=sha256:{source['hashes']['sha256']}" for source in sources if "hashes" in source)

@@ -1,0 +1,63 @@
+"""Tells which paths and URLs may stand in a file that its author gives to others."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import re
+import stat
+from collections.abc import Collection
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from hpctorch.secrets import redact
+
+_URL = re.compile(r"\b(?!file:)[a-z+]+://\S+")
+_PATH = re.compile(r"""/[^\s:'",;=]+""")
+# Some servers take their token as a folder's name. A commit's hash is no token.
+_TOKEN_IN_PATH = re.compile(r"/t/|/(?![0-9a-f]{40}/)(?=[\w-]*\d)[\w-]{16,}/")
+# Where PyPI keeps a file. Such a path has no room for a token.
+_PYPI_PATH = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+")
+
+
+def is_private_path(path: Path, private_folders: Collection[Path] = ()) -> bool:
+    """Tell whether a path is in a home or in a private folder, has the user's name, or is closed to other users."""
+    path = Path(os.path.normpath(path))
+    folders = {Path.home(), Path("/home"), *private_folders} - {Path("/")}
+    if getpass.getuser() in path.parts or any(path.is_relative_to(folder) for folder in folders):
+        return True
+    for step in (*reversed(path.parents), path):
+        if not os.path.exists(step):
+            break
+        status = step.stat()
+        needed = stat.S_IXOTH if step.is_dir() else stat.S_IROTH
+        # What root owns belongs to the site.
+        if not status.st_mode & needed or status.st_uid == os.getuid() != 0:
+            return True
+    return False
+
+
+def mentions_private_path(text: str, private_folders: Collection[Path] = ()) -> bool:
+    paths = _PATH.findall(unquote(_URL.sub("", text)))
+    return any(is_private_path(Path(f"/{path.lstrip('/')}"), private_folders) for path in paths)
+
+
+def make_url_public(url: str) -> str | None:
+    """Return a URL without its password. Return None if it is a private path, or may hold a token elsewhere."""
+    parts = urlsplit(url)
+    if parts.scheme == "file":
+        return None if mentions_private_path(url) else url
+    if parts.password or parts.scheme.startswith("http"):
+        parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+    public = parts.geturl()
+    if parts.query or _TOKEN_IN_PATH.search(parts.path) or redact(public) != public:
+        return None
+    return public
+
+
+def is_public_index_file(url: str) -> bool:
+    """Tell whether an index's file is on PyPI or in a folder of the site. Any other index may be a private one."""
+    parts = urlsplit(url)
+    if parts.scheme == "file":
+        return not mentions_private_path(url)
+    return bool(_PYPI_PATH.fullmatch(parts.path)) and not parts.query and "@" not in parts.netloc

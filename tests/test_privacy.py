@@ -1,0 +1,38 @@
+"""Which paths and URLs a record may hold."""
+
+from pathlib import Path
+
+import pytest
+
+from hpctorch import privacy
+
+PYPI_PATH = f"packages/ab/cd/{'e' * 60}/six-1.0-py3-none-any.whl"
+
+
+def test_homes_closed_folders_and_workspaces_are_private(tmp_path):
+    for text in (f"-I{Path.home()}/include", f"/usr/lib:{tmp_path}", "x @ file:///home/someone/x.whl", "/p/ws/src"):
+        assert privacy.mentions_private_path(text, [Path("/p/ws")]), text
+    for text in ("/usr/bin/mpicc", "GCC/12.2.0", "$PROJECT/$USER/build", "https://example.org/home/page", "/p/apps"):
+        assert not privacy.mentions_private_path(text, [Path("/p/ws")]), text
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        ("https://me:password@example.org/lab/ops.git", "https://example.org/lab/ops.git"),
+        ("https://token@example.org/lab/ops.git", "https://example.org/lab/ops.git"),
+        ("ssh://git@example.org/lab/ops.git", "ssh://git@example.org/lab/ops.git"),
+        ("https://example.org/releases/v2.8.3/ops-2.8.3.whl", "https://example.org/releases/v2.8.3/ops-2.8.3.whl"),
+        ("https://example.org/ops.whl?download=abc", None),
+        ("https://example.org/t/short/ops.whl", None),
+        ("https://example.org/Zx81KqLmN0pQr7Tu/lab/ops.whl", None),
+    ],
+)
+def test_a_url_loses_its_password_or_is_withheld(url, public):
+    assert privacy.make_url_public(url) == public
+
+
+def test_only_a_file_in_pypis_layout_keeps_its_url():
+    assert privacy.is_public_index_file(f"https://example.org/{PYPI_PATH}")
+    for start in ("https://example.org/token", "https://token@example.org"):
+        assert not privacy.is_public_index_file(f"{start}/{PYPI_PATH}")
