@@ -13,8 +13,8 @@ from hpctorch.plan import versions
 from hpctorch.plan.facts import Checkout, Facts, ResourceLimits, Toolchain
 from hpctorch.plan.planner import make_plan
 from hpctorch.probes.verify import runs_on
-from hpctorch.secrets import is_secret, redact
 from hpctorch.scripts.job.slurm import make_successor_options
+from hpctorch.secrets import is_secret, redact
 from hpctorch.site.load import load_site_profile
 from hpctorch.slurm import batch
 from hpctorch.slurm.client import JobEnvironment

@@ -39,7 +39,9 @@ NO_ENVIRONMENT = ("--help", "--script", "--gui-script", "--no-project", "--isola
 LEAVE_THE_LOCK = ("--locked", "--frozen", "--no-sync", "--check", "--dry-run")
 
 _OPTION_IN_HELP = re.compile(r"^  (?:(-\w), |    )(--[\w-]+)( <)?", re.MULTILINE)
-_LOCKED_PACKAGE = re.compile(r'^\[\[package\]\]\nname = "(.+)"\nversion = "(.+)"', re.MULTILINE)
+# The build's Python may be older than tomllib, and uv always writes its lock in this form.
+_NAME_AND_VERSION = re.compile(r'name = "(.+)"\n(?:version = "(.+)")?')
+_DEPENDENCY = re.compile(r'\{ name = "([^"]+)"')
 
 
 def fail(message: str) -> NoReturn:
@@ -175,11 +177,37 @@ def locate_environment(line: CommandLine, project: Path) -> Path:
     return project / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
 
 
-def read_lock(project: Path) -> list[tuple[str, str]]:
-    """List the name and the version of each locked package."""
+@dataclass(frozen=True)
+class LockedPackage:
+    name: str
+    version: str
+    dependencies: list[str]  # with those of all its extras and groups
+
+
+def read_lock(project: Path) -> list[LockedPackage]:
     if not (project / "uv.lock").exists():
         return []
-    return _LOCKED_PACKAGE.findall((project / "uv.lock").read_text("utf-8"))
+    packages = []
+    for table in (project / "uv.lock").read_text("utf-8").split("\n[[package]]\n")[1:]:
+        name, version = _NAME_AND_VERSION.findall(table)[0]
+        packages.append(LockedPackage(name, version, _DEPENDENCY.findall(table)))
+    return packages
+
+
+def choose_skipped(locked: list[LockedPackage], built: Iterable[str]) -> set[str]:
+    """Choose the build's packages, those that are tied to a torch, and those that nothing else requires."""
+    patterns = [*built, *TIED_TO_TORCH]
+    skipped = {package.name for package in locked if any(fnmatchcase(package.name, each) for each in patterns)}
+    while True:
+        for_the_build: set[str] = set()
+        for_the_project: set[str] = set()
+        for package in locked:
+            required = for_the_build if package.name in skipped else for_the_project
+            required.update(package.dependencies)
+        more = for_the_build - for_the_project - skipped
+        if not more:
+            return skipped
+        skipped |= more
 
 
 def is_on_a_build(venv: Path) -> bool:
@@ -236,10 +264,10 @@ def describe_missing_companion(name: str) -> str:
     )
 
 
-def compare_with_build(locked: list[tuple[str, str]], built: dict[str, Path]) -> None:
+def compare_with_build(locked: list[LockedPackage], built: dict[str, Path]) -> None:
     """Warn of each locked package that the build has in another release, or should have and has not."""
     pins = []
-    for name, version in dict.fromkeys(locked):
+    for name, version in dict.fromkeys((package.name, package.version) for package in locked):
         if name in built:
             release = built[name].stem.partition("-")[2].partition("+")[0]
             if version.partition("+")[0] != release:
@@ -299,10 +327,10 @@ def make_sync_command(uv: Uv, line: CommandLine) -> CommandLine:
     return sync.add("--inexact")
 
 
-def sync_without_torch(uv: Uv, line: CommandLine, venv: Path, locked: list[tuple[str, str]]) -> None:
-    """Sync a venv with the lock, apart from the build's packages and those that are tied to a torch."""
+def sync_without_torch(uv: Uv, line: CommandLine, venv: Path, locked: list[LockedPackage]) -> None:
+    """Sync a venv with the lock, apart from what the build provides."""
     built = find_build_packages(venv)
-    skipped = {name for name, _ in locked if name in built or any(fnmatchcase(name, each) for each in TIED_TO_TORCH)}
+    skipped = choose_skipped(locked, built)
     sync = make_sync_command(uv, line)
     installed = [info for info in find_site_packages(venv).glob("*.dist-info") if parse_name(info) in built]
     # A uv that ran without this script may have installed another torch.
@@ -353,7 +381,7 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
     project = find_project(line) or project
     venv = locate_environment(line, project)
     locked = read_lock(project)
-    if not is_on_a_build(venv) and "torch" in dict(locked):
+    if not is_on_a_build(venv) and any(package.name == "torch" for package in locked):
         create_environment(venv)
     if not is_on_a_build(venv):
         ordinary = make_sync_command(uv, line) if line.command in SYNC_AFTERWARDS else line

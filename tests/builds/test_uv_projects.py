@@ -50,7 +50,7 @@ def on_laptop(user, project, script):
 def test_one_lock_serves_the_cluster_and_the_laptop(user, project, tmp_path):
     said = on_cluster(user, project, f"uv sync; uv run {WHERE}")
     assert said.stdout.startswith(f"{user.first_build}/")
-    assert list_installed(project / ".venv") == ["sympy-1", "timm-1"]
+    assert list_installed(project / ".venv") == ["timm-1"]
     assert "uv.lock has torch 2.9.0, but torch 2.6.0 of this cluster's build runs here" in said.stderr
 
     fix = said.stderr.partition("run: ")[2].splitlines()[0]
@@ -72,7 +72,7 @@ def test_uv_run_alone_makes_the_venv_and_keeps_its_options_apart_from_the_progra
     command = f"uv --directory {program.parent} run -qp3.11 --extra figures show.py --extra 'a b' --help"
     assert on_cluster(user, "/", command, code=7).stdout == "['--extra', 'a b', '--help']\n"
     assert on_cluster(user, project, f"uv sync; uv run {WHERE}").stdout.startswith(f"{user.first_build}/")
-    assert list_installed(project / ".venv") == ["sympy-1", "timm-1"]
+    assert list_installed(project / ".venv") == ["timm-1"]
     assert "leave out --python" in on_cluster(user, project, "uv sync --python 3.12", code=2).stderr
 
 

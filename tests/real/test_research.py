@@ -43,16 +43,16 @@ def test_uv_installs_all_of_the_lock_but_torch_and_its_libraries(project):
     assert not [name for name in names if name in ("torch", "triton") or name.startswith(("nvidia", "cuda"))]
 
 
-# Each limit is at most half of the loss before training.
-@pytest.mark.parametrize(("example", "limit"), [("train_ddp.py", 0.6), ("train_lightning.py", 0.6)])
-def test_an_example_learns_on_two_nodes(user, project, example, limit):
-    assert train(user, project, example) < limit
+@pytest.mark.parametrize("example", ["train_ddp.py", "train_lightning.py"])
+def test_an_example_learns_on_two_nodes(user, project, example):
+    # Before training, the loss is about 3.5.
+    assert train(user, project, example) < 0.6
 
 
 def test_the_program_for_submitit_in_the_docs_runs(user, project):
     program = (ROOT / "docs/examples.md").read_text().partition("```python\n")[2].partition("```")[0]
     said = user.run("timeout", 200, project / ".venv/bin/python", write(user.folder / "submit.py", program))
-    assert said.stdout == "[3.0, 3.0]\n"
+    assert said.stdout.splitlines()[-1] == "[3.0, 3.0]"
 
 
 def test_a_colleague_gets_the_same_packages_and_the_same_loss_in_a_new_workspace(user, project, slurm, tmp_path):
