@@ -35,6 +35,21 @@ def write_job(user, command, *options, nodes=1):
     return write(script, script.read_text().replace("exec hpctorch-job", "exec hpctorch-job --no-doctor"))
 
 
+def await_the_decision(job):
+    """Return the output once it says whether the job continues. The job is then cancelled."""
+    try:
+        job.wait_for("so the job")
+    finally:
+        job.user.run("scancel", job.id, code=None)
+    return job.wait()
+
+
+def warn_and_await_the_decision(job, ranks=1):
+    job.wait_for("ready", ranks)
+    job.signal("USR1")
+    return await_the_decision(job)
+
+
 def signal_only_the_tasks(job):
     """A stand-in for proctrack/cgroup, which signals a step's tasks and not their children."""
     for process in psutil.process_iter(["cmdline"]):
@@ -95,6 +110,30 @@ def test_a_crash_does_not_continue_even_after_the_warning(user, ending):
     job.wait_for("ready")
     job.signal("USR1")
     assert "so the job does not continue" in job.wait()
+
+
+@pytest.mark.parametrize("command", ["python crash.py", "python crash.py && echo finished"])
+def test_an_abort_of_one_rank_among_several_does_not_continue(user, command):
+    """srun exits with the code of the rank that it has ended itself."""
+    ending = "time.sleep(99) if os.environ['RANK'] == '0' else os.abort()"
+    program = write(user.folder / "crash.py", COUNTS_WARNINGS + ending)
+    job = user.queue(write_job(user, command, "--rounds", 3, nodes=2))
+    assert "so the job does not continue" in warn_and_await_the_decision(job, ranks=2)
+    assert f"rank 1 on n2 failed at {program}:11: Signal: Aborted" in job.output
+    assert "rank 1 on n2" in user.hpctorch("explain", job.log, code=None).stdout
+
+
+def test_an_exception_that_the_command_has_survived_does_not_end_the_rounds(user):
+    write(user.folder / "warned.py", COUNTS_WARNINGS + "raise SystemExit(3)")
+    job = user.queue(write_job(user, "python -c 'import optional' || python warned.py", "--rounds", 3))
+    assert "so the job continues" in warn_and_await_the_decision(job)
+
+
+def test_a_crash_does_not_continue_where_the_other_ranks_wait_until_the_limit(user):
+    command = "python -c 'import os, time; time.sleep(200 / (1 - int(os.environ[\"RANK\"])))'"
+    script = write_job(user, command, "--rounds", 3, "--set", "slurm.time=1", nodes=2)
+    write(script, script.read_text().replace("--kill-on-bad-exit", "--kill-on-bad-exit=0 --wait=0"))
+    assert "so the job does not continue" in await_the_decision(user.queue(script))
 
 
 def test_a_cancelled_job_does_not_continue(user):

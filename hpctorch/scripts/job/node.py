@@ -93,6 +93,28 @@ def list_ranks(folder: str) -> list[Rank]:
     return ranks
 
 
+class Crash(NamedTuple):
+    pid: int
+    rank: int
+    signal_name: str | None  # None stands for an uncaught exception
+    frames: tuple[stacks.Frame, ...]
+
+
+def list_crashes(folder: str) -> list[Crash]:
+    """List the Pythons of this node that have died of a fatal signal or of an uncaught exception."""
+    crashes = []
+    for name in os.listdir(f"{folder}/{places.RANKS}"):
+        with contextlib.suppress(OSError, ValueError), open(f"{folder}/{places.RANKS}/{name}") as file:
+            rank = int(file.readline().partition(" ")[0])
+            earlier, is_fatal, dump = file.read().partition(places.FATAL_SIGNAL)
+            if is_fatal:
+                frames = stacks.parse_dump(dump, os.path.join(folder, places.COPY))
+                crashes.append(Crash(int(name), rank, dump.partition("\n")[0], frames))
+            elif places.UNCAUGHT_EXCEPTION in earlier.splitlines():
+                crashes.append(Crash(int(name), rank, None, ()))
+    return crashes
+
+
 class Witnesses:
     """Two idle children that a warning kills. They show how far down Slurm has sent that warning.
 
@@ -219,6 +241,30 @@ class Agent:
                     os.kill(rank.pid, number)
         self.witnesses.dismiss()
         self.witnesses = Witnesses()
+        self._forget_survived_crashes(ranks)
+
+    def _forget_survived_crashes(self, ranks: list[Rank]) -> None:
+        """Forget each crash after which the rank has gone on in another Python, as in `python probe.py || true`."""
+        if not self.folder:
+            return
+        for crash in list_crashes(self.folder):
+            if any(rank.number == crash.rank and rank.pid != crash.pid for rank in ranks):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(f"{self.folder}/{places.RANKS}/{crash.pid}")
+
+    def report_crashes(self) -> tuple[bool, list[str]]:
+        """Tell whether a rank has crashed, and describe each fatal signal. A rank describes its exception itself."""
+        if not self.folder:
+            return False, []
+        self._forget_survived_crashes(self._list_ranks())
+        crashes = list_crashes(self.folder)
+        lines = []
+        for crash in crashes:
+            if crash.signal_name:
+                frame = stacks.find_users_frame(crash.frames)
+                place = f"rank {crash.rank} on {places.get_node_name()} failed at {frame.file}:{frame.line}"
+                lines.append(f"{place}: Signal: {crash.signal_name}")
+        return bool(crashes) or os.path.exists(os.path.join(self.folder, places.CRASHED)), lines
 
     def sample_stacks(self, seconds: float) -> None:
         """Watch the ranks for some seconds, and answer with their stacks. A rank that has moved is then left alone."""
@@ -275,7 +321,7 @@ class Agent:
             elif kind == "sample":
                 threading.Thread(target=self.sample_stacks, args=arguments, daemon=True).start()
             elif kind == "report":
-                self.answer("crashed", os.path.exists(os.path.join(self.folder, places.CRASHED)))
+                self.answer("crashed", self.report_crashes())
             else:
                 return
 

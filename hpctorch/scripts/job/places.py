@@ -9,6 +9,8 @@ JOB_VARIABLE = "HPCTORCH_JOB"
 LOCAL_VARIABLE = "HPCTORCH_LOCAL"
 # Each Python sets this to the folder that stands in front of the paths of its copied modules.
 COPY_VARIABLE = "HPCTORCH_COPY"
+# `hpctorch-job --rounds` sets this, because it must learn of every crash.
+ROUNDS_VARIABLE = "HPCTORCH_ROUNDS"
 DEFAULT_LOCAL = "/tmp"
 # Stacks and signals need only a few small files, which go here if the local folder cannot be used.
 FALLBACKS = ("/tmp", "/dev/shm")
@@ -17,7 +19,11 @@ FALLBACKS = ("/tmp", "/dev/shm")
 COPY = "copy"
 COPIED = "copied"  # lists the copied folders, and is written last
 RANKS = "ranks"
-CRASHED = "crashed"
+CRASHED = "crashed"  # a launcher makes this file
+
+# A line in a rank's file begins with one of these if that Python has crashed. faulthandler writes the first.
+FATAL_SIGNAL = "Fatal Python error: "
+UNCAUGHT_EXCEPTION = "Uncaught exception"
 
 
 def list_job_folders() -> list[str]:

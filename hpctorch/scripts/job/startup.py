@@ -64,6 +64,9 @@ class Process:
             return  # a full disk must not end the job
         # Reading the frames of another thread while that thread runs can crash Python.
         faulthandler.register(STACK_SIGNAL, file, all_threads=False)
+        # srun's exit code is often that of the ranks which it has ended after the crash.
+        if places.ROUNDS_VARIABLE in os.environ and not faulthandler.is_enabled():
+            faulthandler.enable(file, all_threads=False)
 
     def become_launcher(self) -> None:
         self.is_launcher = True
@@ -71,7 +74,7 @@ class Process:
             os.unlink(self._get_path())
 
     def note_crash(self) -> None:
-        """Tell the agent of a crash, after which the job does not continue."""
+        """Tell the agent that a launcher has failed, after which the job does not continue."""
         if self.folder and os.path.isdir(self.folder):
             os.close(os.open(os.path.join(self.folder, places.CRASHED), os.O_WRONLY | os.O_CREAT, 0o600))
 
@@ -94,9 +97,18 @@ class Process:
             message = str(error).partition("\n")[0][:200]
             place = f"rank {self.rank} on {places.get_node_name()} failed at {frame.file}:{frame.line}"
             sys.stderr.write(f"hpctorch: {place}: {kind.__name__}: {message}\n")
-            self.note_crash()
+            self._note_exception()
 
         sys.excepthook = report
+
+    def _note_exception(self) -> None:
+        if not self.folder:
+            return
+        import contextlib
+
+        with contextlib.suppress(OSError), open(self._get_path(), "r+") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(f"{places.UNCAUGHT_EXCEPTION}\n")
 
     def _get_path(self) -> str:
         return f"{self.folder}/{places.RANKS}/{os.getpid()}"

@@ -30,6 +30,7 @@ ANSWER_SECONDS = 5
 LONGEST_WATCH_SECONDS = 120
 REQUESTED_WATCH_SECONDS = 10
 LAST_SECONDS = 8
+LISTED_CRASHES = 4
 CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 
 
@@ -117,6 +118,9 @@ class Supervisor:
             env[places.LOCAL_VARIABLE] = self.arguments.local
         others = [entry for entry in env.get("PYTHONPATH", "").split(":") if entry not in ("", TOOLS)]
         env["PYTHONPATH"] = ":".join([TOOLS, *others])
+        env.pop(places.ROUNDS_VARIABLE, None)
+        if self.arguments.rounds:
+            env[places.ROUNDS_VARIABLE] = str(self.arguments.rounds)
         if self.arguments.ranks_per_task:
             env["PET_NPROC_PER_NODE"] = str(self.arguments.ranks_per_task)
         return env
@@ -231,7 +235,10 @@ class Supervisor:
                 self._print_stacks_later(watch_seconds, "shortly before the time limit")
             if self.arguments.rounds and not self._is_watching() and self._is_near_limit(LAST_SECONDS):
                 has_reached_limit = True
-                self._continue("has reached its time limit")
+                if self._report_crashes():
+                    say("a rank has crashed, so the job does not continue")
+                else:
+                    self._continue("has reached its time limit")
 
     def _handle(self, kind: str, content: Any) -> None:
         assert self.launcher
@@ -301,18 +308,25 @@ class Supervisor:
             return code
         if code == 0:
             say(f"the command has succeeded in round {self.round} of {rounds}")
-        elif self.is_warned and code - 128 not in CRASH_SIGNALS and not self._has_crashed():
+        elif not self._report_crashes() and self.is_warned and code - 128 not in CRASH_SIGNALS:
             self._continue("has stopped after the warning")
         else:
             say(f"the command has failed with exit code {code}, so the job does not continue")
         return code
 
-    def _has_crashed(self) -> bool:
+    def _report_crashes(self) -> bool:
+        """Name the first ranks that a fatal signal has killed. Return whether any rank has crashed."""
         # Its answers would otherwise go to the thread that waits for the stacks.
         if self.watcher:
             self.watcher.join()
         self.agents.send("report")
-        return any(self.agents.collect("crashed", ANSWER_SECONDS).values())
+        has_any_crashed = False
+        lines = []
+        for has_crashed, descriptions in self.agents.collect("crashed", ANSWER_SECONDS).values():
+            has_any_crashed |= has_crashed
+            lines += descriptions
+        say(*lines[:LISTED_CRASHES])
+        return has_any_crashed
 
     def _continue(self, reason: str) -> None:
         """Requeue the job or else submit a successor, unless the job was cancelled or has no round left."""
