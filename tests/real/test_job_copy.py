@@ -104,6 +104,26 @@ def test_a_cancelled_job_leaves_no_copy_and_loses_no_output(user, venv, module, 
     wait_for(lambda: not list(tmp_path.iterdir()), 30)
 
 
+@pytest.mark.parametrize("name", ["TERM", "HUP"])
+def test_the_copy_outlasts_a_signal_that_does_not_end_the_job(user, venv, module, name):
+    """The ranks take longer than Slurm's KillWait to save, and import a module for that."""
+    program = f"""\
+import signal, threading, time
+warned = threading.Event()
+signal.signal(signal.SIG{name}, lambda *_: warned.set())
+print("ready")
+warned.wait(60)
+time.sleep(6)
+import mine
+print("saved with", mine.__file__)
+"""
+    write(user.folder / "saves.py", program)
+    job = queue(user, venv, "python saves.py")
+    job.wait_for("ready", 2)
+    job.signal(name)
+    assert job.wait().count("saved with /tmp/hpctorch-") == 2, job.output
+
+
 def test_torch_compile_works_in_the_copy_and_extensions_see_the_shared_headers(user, venv):
     program = """\
 import torch, torch.utils.cpp_extension as extension

@@ -65,7 +65,7 @@ class Agents:
                     pieces[node] = pieces.get(node, "") + piece
                 continue
             kind, content = json.loads(bytes.fromhex(pieces.pop(node)))
-            if kind in ("warned", "stacks wanted"):
+            if kind in ("warned", "stacks wanted", "leaving"):
                 self.events.put((kind, node))
             else:
                 self.answers.put((kind, node, content))

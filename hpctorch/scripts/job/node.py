@@ -22,6 +22,8 @@ from .startup import STACK_SIGNAL
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 STACK_REQUEST = signal.SIGURG  # a process ignores it by default, so it can be sent to a whole job
+# Slurm sends SIGTERM to end a job. But a grace time begins with it too, and --signal may name any of these.
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU)
 SAMPLES = 20
 PIECE_LENGTH = 800  # srun mixes longer lines of several tasks
 SPARE_BYTES = 256 << 20  # for the caches, and for whatever else the job writes there
@@ -155,6 +157,7 @@ class Agent:
         self.witnesses = Witnesses()
         self.warned_at: dict[int, float] = {}
         self.output = threading.Lock()
+        self.leave_by: float | None = None
 
     def answer(self, kind: str, content: object = None) -> None:
         text = json.dumps([kind, content]).encode().hex()
@@ -193,9 +196,24 @@ class Agent:
 
     def wait_for_ranks(self) -> None:
         """Leave the copy to ranks that save their work on SIGTERM, until shortly before Slurm kills this process."""
-        deadline = time.monotonic() + self.kill_wait - REMOVAL_SECONDS
-        while time.monotonic() < deadline and self._list_ranks():
+        self._prepare_to_leave()
+        while not self._must_leave():
             time.sleep(0.1)
+
+    def _prepare_to_leave(self) -> None:
+        if self.leave_by is None:
+            self.leave_by = time.monotonic() + self.kill_wait - REMOVAL_SECONDS
+
+    def _must_leave(self) -> bool:
+        if self.leave_by is None:
+            return False
+        return time.monotonic() >= self.leave_by or not self._list_ranks()
+
+    def _stay(self) -> None:
+        """Go on after a signal that has not ended the job. That signal may have killed the witnesses."""
+        self.leave_by = None
+        self.witnesses.dismiss()
+        self.witnesses = Witnesses()
 
     def remove_folder(self) -> None:
         if self.folder:
@@ -310,8 +328,11 @@ class Agent:
 
     def serve(self) -> None:
         self.answer("started")
-        while True:
-            kind, *arguments = self.requests.get()
+        while not self._must_leave():
+            try:
+                kind, *arguments = self.requests.get(timeout=None if self.leave_by is None else 0.1)
+            except queue.Empty:
+                continue
             if kind == "unpack":
                 self.answer("unpacked", self.unpack(*arguments))
             elif kind == "warn":
@@ -320,6 +341,11 @@ class Agent:
                 self.answer("stacks wanted")
             elif kind == "sample":
                 threading.Thread(target=self.sample_stacks, args=arguments, daemon=True).start()
+            elif kind == "prepare to leave":
+                self._prepare_to_leave()
+                self.answer("leaving")
+            elif kind == "stay":
+                self._stay()
             elif kind == "report":
                 self.answer("crashed", self.report_crashes())
             else:
@@ -331,7 +357,8 @@ def main(kill_wait: str) -> None:
     for number in WARNINGS:
         signal.signal(number, lambda number, _: agent.requests.put(["warn", number, True]))
     signal.signal(STACK_REQUEST, lambda *_: agent.requests.put(["ask for stacks"]))
-    signal.signal(signal.SIGTERM, lambda *_: agent.requests.put(["stop"]))
+    for number in ENDINGS:
+        signal.signal(number, lambda *_: agent.requests.put(["prepare to leave"]))
     threading.Thread(target=agent.read_requests, daemon=True).start()
     try:
         agent.make_folder()

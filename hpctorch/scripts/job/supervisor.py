@@ -99,6 +99,7 @@ class Supervisor:
         self.watcher: threading.Thread | None = None
         self.is_warned = False
         self.is_stopped = False
+        self.are_agents_leaving = False
 
     def _query_job(self) -> dict[str, str]:
         if not self.id:
@@ -227,6 +228,9 @@ class Supervisor:
             if kind == "exit":
                 return self._finish(content)
             self._handle(kind, content)
+            # All nodes speak at once, and one question to Slurm serves them all.
+            if self.are_agents_leaving and self.events.empty():
+                self._keep_agents_if_running()
             if self.is_stopped or has_reached_limit:
                 continue
             watch_seconds = self._choose_watch_seconds()
@@ -244,6 +248,8 @@ class Supervisor:
         assert self.launcher
         if kind == "warned":
             self.is_warned = True
+        elif kind == "leaving":
+            self.are_agents_leaving = True
         elif kind == "stacks wanted" or (kind, content) == ("signal", STACK_REQUEST):
             self._print_stacks_later(REQUESTED_WATCH_SECONDS, "on request")
         elif (kind, content) == ("signal", signal.SIGTERM):
@@ -257,6 +263,12 @@ class Supervisor:
                 self.agents.send("warn", content, False)
             else:
                 self.launcher.send_signal(content)
+
+    def _keep_agents_if_running(self) -> None:
+        """Keep the copy on the nodes if the agents' signal was only a warning, after which the ranks still need it."""
+        self.are_agents_leaving = False
+        if self._query_job().get("JobState") == "RUNNING":
+            self.agents.send("stay")
 
     def _choose_watch_seconds(self) -> float:
         if not self.job.get("EndTime", "").isdigit():
