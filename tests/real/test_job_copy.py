@@ -84,13 +84,14 @@ def make_project(folder):
     return folder
 
 
-def test_a_node_without_room_runs_from_the_shared_tree(user, venv, module, tmp_path):
-    user.run("mount", "-t", "tmpfs", "-o", "size=20m", "small", tmp_path)
+@pytest.mark.parametrize(("option", "problem"), [("size=20m", "has no room"), ("noexec", "is mounted with noexec")])
+def test_a_node_whose_folder_is_unfit_runs_from_the_shared_tree(user, venv, module, tmp_path, option, problem):
+    user.run("mount", "-t", "tmpfs", "-o", option, "small", tmp_path)
     try:
         output = queue(user, venv, SHOW, "--set", f"paths.local={tmp_path}").wait()
     finally:
         user.run("umount", tmp_path)
-    assert f"on n1,n2, the job runs from the shared file system: {tmp_path} has no room" in output
+    assert f"on n1,n2, the job runs from the shared file system: {tmp_path} {problem}" in output
     assert {file for _, file, _ in parse(output)} == {str(module)}
 
 

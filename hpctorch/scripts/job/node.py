@@ -227,10 +227,12 @@ class Agent:
             return self.problem
         copy = os.path.join(self.folder, places.COPY)
         try:
+            local = os.path.dirname(os.path.dirname(self.folder))
+            if os.statvfs(self.folder).f_flag & os.ST_NOEXEC:
+                return f"{local} is mounted with noexec, so Python could not load its compiled modules from there"
             # On the disk, each small file is rounded up to whole blocks.
             needed = os.path.getsize(archive) * 1.25 + SPARE_BYTES
             if shutil.disk_usage(self.folder).free < needed:
-                local = os.path.dirname(os.path.dirname(self.folder))
                 return f"{local} has no room for {needed / 1e6:.0f} MB"
             os.mkdir(copy)
             command = ["tar", "--extract", "--no-same-owner", "--blocking-factor=2048", "--file", archive]
