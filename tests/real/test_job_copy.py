@@ -71,6 +71,11 @@ def test_a_package_that_the_job_installs_is_seen(user, venv, module):
     assert {(value, file) for value, file, _ in parse(output)} == {("2", str(module))}
 
 
+def test_a_program_whose_name_begins_with_pip_gets_the_copy(user, venv, module):
+    write(user.folder / "pipeline.py", "import mine; print('from', mine.__file__)")
+    assert queue(user, venv, "python pipeline.py").wait().count("from /tmp/hpctorch-") == 2
+
+
 def test_an_editable_install_is_read_from_its_own_folder(user, venv):
     user.run(venv / "bin/pip", "uninstall", "--yes", "mine")
     shutil.rmtree(venv / "lib/python3.11/site-packages/mine", ignore_errors=True)

@@ -157,6 +157,10 @@ def read_program() -> str:
     return strip_prefix(words[-len(sys.argv)], "-m")
 
 
+def is_pip(program: str) -> bool:
+    return program.rstrip("0123456789.") in ("pip", "__pip-runner__.py")
+
+
 def use_local_copy(folder: str) -> str:
     """Import from the node's copy, unless a package has been installed since. Return the copy's folder, or ""."""
     try:
@@ -237,7 +241,7 @@ def start() -> None:
 
     copy = ""
     # pip must see, and change, the real environment.
-    if folder and not program.startswith(("pip", "__pip")):
+    if folder and not is_pip(program):
         copy = use_local_copy(folder)
     os.environ[places.COPY_VARIABLE] = copy
     keep_caches_on_node(folder)
