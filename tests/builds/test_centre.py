@@ -149,6 +149,32 @@ def test_another_users_venv_keeps_our_torch_and_they_can_verify_it(admin):
     assert f"build {admin.first.name} is verified" in as_nobody(admin, script).stdout
 
 
+def test_another_user_runs_the_admins_job_script_on_two_nodes(admin, slurm):
+    script = admin.folder / "train.sbatch"
+    command = "python -c \"import os, torch; print('rank', os.environ['RANK'], 'of', os.getuid(), torch.__file__)\""
+    options = ["--site", admin.site, "--build", admin.first.name, "--nodes", 2, "--set", "slurm.time=3"]
+    write(script, admin.hpctorch("sbatch", *options, "--run", command, env=slurm).stdout)
+    assert sys.prefix not in script.read_text()
+    # The admin's own use of the build leaves bytecode that only the admin can read.
+    (bytecode,) = admin.first.glob("env/lib/python3.11/__pycache__/this.cpython-311.pyc")
+    bytecode.chmod(0o600)
+
+    home = admin.folder / "colleague"
+    home.mkdir()
+    os.chown(home, NOBODY, NOBODY)
+    variables = " ".join(f"{name}={value}" for name, value in {**slurm, **LOOPBACK_MPI, "HOME": home}.items())
+    try:
+        result = as_nobody(admin, f"cd {home} && {variables} sbatch --wait --output=log {script}", code=None)
+    finally:
+        bytecode.chmod(0o644)
+    assert (home / "log").exists(), result.text
+    log = (home / "log").read_text()
+    assert result.returncode == 0, log
+    assert f"rank 0 of {NOBODY} /tmp/hpctorch-" in log
+    assert f"rank 1 of {NOBODY} /tmp/hpctorch-" in log
+    assert len(list(home.glob(".cache/hpctorch/archives/*/*.tar"))) == 1
+
+
 def test_a_job_runs_on_while_another_build_is_published_to_a_group_and_use_goes_back(admin):
     admin.hpctorch("use", admin.first.name)
     waiting = "import sys, torch; print(flush=True); sys.stdin.read(); import my_ops, crcmod; print(torch.__version__)"

@@ -58,6 +58,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(user, venv, module):
     data = write(module.with_name("data.txt"), "before")
     command = "python -c \"import mine; print(open(mine.__path__[0] + '/data.txt').read(), mine.__file__)\""
     assert queue(user, venv, command).wait().count("before /tmp/hpctorch-") == 2
+    os.utime(write(venv / ".hpctorch-archive/of-a-killed-job.part", ""), (0, 0))
     status = data.stat()
     data.write_text("after!")
     os.utime(data, ns=(status.st_atime_ns, status.st_mtime_ns))

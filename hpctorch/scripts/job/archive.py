@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple, Sequence
 
@@ -22,6 +23,7 @@ LIBRARY = re.compile(r"lib.*\.so(\.\d+)*$")
 # A shared file system answers slowly, but answers many requests at once.
 THREADS = 32
 FILES_AT_ONCE = 256
+ABANDONED_SECONDS = 3600
 
 FOLDER = "folder"
 FILE = "file"
@@ -98,11 +100,7 @@ def provide_archive(roots: Sequence[str], stores: Sequence[str]) -> str:
 
 def _store_archive(entries: Sequence[Entry], store: str, name: str) -> str:
     os.makedirs(store, 0o700, exist_ok=True)
-    # What another job is still writing stays. Any earlier archive is stale.
-    for earlier in os.listdir(store):
-        if earlier.endswith(".tar") and earlier != name:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(os.path.join(store, earlier))
+    _remove_stale_archives(store, name)
     descriptor, unfinished = tempfile.mkstemp(dir=store, suffix=".part")
     try:
         with open(descriptor, "wb", buffering=LARGEST_FILE_BYTES) as file:
@@ -112,6 +110,16 @@ def _store_archive(entries: Sequence[Entry], store: str, name: str) -> str:
         os.unlink(unfinished)
         raise
     return os.path.join(store, name)
+
+
+def _remove_stale_archives(store: str, current: str) -> None:
+    """Remove the earlier archives, and what a killed job has left unfinished. What a job is still writing stays."""
+    for item in list(os.scandir(store)):
+        with contextlib.suppress(FileNotFoundError):
+            is_earlier = item.name.endswith(".tar") and item.name != current
+            is_abandoned = item.name.endswith(".part") and item.stat().st_mtime < time.time() - ABANDONED_SECONDS
+            if is_earlier or is_abandoned:
+                os.unlink(item.path)
 
 
 def _write_archive(entries: Sequence[Entry], file: BinaryIO) -> None:
@@ -149,12 +157,17 @@ def _provide_bytecode(entries: Sequence[Entry]) -> list[Entry]:
     sources = [entry.path for entry in entries if entry.kind == FILE and entry.path.endswith(".py")]
     compiled = {source: importlib.util.cache_from_source(source) for source in sources}
     with ThreadPoolExecutor(THREADS) as pool:
-        present = dict(zip(sources, pool.map(os.path.exists, compiled.values())))
+        present = dict(zip(sources, pool.map(_is_readable, compiled.values())))
     missing = [source for source in sources if not present[source] and os.access(os.path.dirname(source), os.W_OK)]
     if missing:
         with ProcessPoolExecutor(min(THREADS, len(os.sched_getaffinity(0)))) as compilers:
             present.update(zip(missing, compilers.map(_compile_module, missing, chunksize=32)))
     return [Entry(compiled[source], FILE, mode=0o600) for source in sources if present[source]]
+
+
+def _is_readable(path: str) -> bool:
+    """Tell whether this user can read a file. The owner of a published build may have written private bytecode."""
+    return os.access(path, os.R_OK)
 
 
 def _compile_module(source: str) -> bool:
