@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpctorch.scripts.job import slurm, stacks
+from hpctorch.scripts.job import node, slurm, stacks
 from hpctorch.scripts.job.stacks import Frame, Sample
 
 C10D = "/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
@@ -48,3 +48,9 @@ def test_the_verdict(groups, has_log_grown, verdict):
 def test_a_jobs_name_and_paths_may_hold_spaces():
     job = slurm.parse_job("JobId=7 JobName=my run a=b\n   Account=(null) CPUs/Task=2\n   StdOut=/a b/out\n")
     assert job == {"JobId": "7", "JobName": "my run a=b", "CPUs/Task": "2", "StdOut": "/a b/out"}
+
+
+def test_a_watch_takes_the_time_that_is_left_for_it():
+    pauses = node.choose_pauses(120)
+    assert len(set(pauses)) == node.SAMPLES
+    assert sum(pauses) == pytest.approx(120)

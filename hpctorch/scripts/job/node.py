@@ -117,6 +117,12 @@ def list_crashes(folder: str) -> list[Crash]:
     return crashes
 
 
+def choose_pauses(seconds: float) -> list[float]:
+    """Split a watch into uneven pauses. A fixed pause could keep time with a training loop, and hide its moves."""
+    weights = [random.uniform(0.7, 1.3) for _ in range(SAMPLES)]
+    return [seconds * weight / sum(weights) for weight in weights]
+
+
 class Witnesses:
     """Two idle children that a warning kills. They show how far down Slurm has sent that warning.
 
@@ -291,9 +297,9 @@ class Agent:
         ranks = self._list_ranks()
         seen: dict[Rank, tuple[stacks.Frame, ...]] = {}
         moved = set()
-        for _ in range(SAMPLES):
+        for pause in choose_pauses(seconds):
             watched = [rank for rank in ranks if rank not in moved]
-            for rank, frames in self._dump_stacks(watched, seconds / SAMPLES).items():
+            for rank, frames in self._dump_stacks(watched, pause).items():
                 if seen.get(rank, frames) != frames:
                     moved.add(rank)
                 seen[rank] = frames
@@ -311,8 +317,7 @@ class Agent:
                     dumps[rank] = opened.enter_context(open(f"{self.folder}/{places.RANKS}/{rank.pid}"))
                     dumps[rank].seek(0, os.SEEK_END)
                     os.kill(rank.pid, STACK_SIGNAL)
-            # A fixed pause could keep time with a training loop, which would then seem to stand still.
-            time.sleep(seconds * random.uniform(0.7, 1.3))
+            time.sleep(seconds)
             copy = os.path.join(self.folder, places.COPY)
             parsed = {rank: stacks.parse_dump(dump.read(), copy) for rank, dump in dumps.items()}
         return {rank: frames for rank, frames in parsed.items() if frames}

@@ -234,7 +234,7 @@ class Supervisor:
             if self.is_stopped or has_reached_limit:
                 continue
             watch_seconds = self._choose_watch_seconds()
-            if not has_watched and self._is_near_limit(watch_seconds + LAST_SECONDS):
+            if not has_watched and self._is_near_limit(watch_seconds + ANSWER_SECONDS + LAST_SECONDS):
                 has_watched = True
                 self._print_stacks_later(watch_seconds, "shortly before the time limit")
             if self.arguments.rounds and not self._is_watching() and self._is_near_limit(LAST_SECONDS):
@@ -297,7 +297,7 @@ class Supervisor:
     def _print_stacks(self, seconds: float, occasion: str) -> None:
         log_size = measure_log()
         self.agents.send("sample", seconds)
-        answers = self.agents.collect("stacks", 1.3 * seconds + ANSWER_SECONDS)
+        answers = self.agents.collect("stacks", seconds + ANSWER_SECONDS)
         has_log_grown = measure_log() > log_size
         samples = []
         for answer in answers.values():
