@@ -25,6 +25,7 @@ from hpctorch.workspace.manifest import Manifest
 
 PLAIN_COMMAND_PATTERN = r"[\w./+-]+( [\w./=:,@%+ -]*)?"
 RANKS_BY_COMMAND = "command"
+WARNING_NAMES = ("USR1", "USR2", "10", "12")
 FORGET_THE_SUBMITTER = [
     "# The shell or the job that has submitted this one must not decide its ranks.",
     'unset RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT "${!PET_@}" "${!TORCHELASTIC_@}"',
@@ -93,9 +94,10 @@ def make_training_script(profile: Profile, training: Training, choice: BuildChoi
         options = _add_options_for_rounds(options)
     launcher = _make_launcher(build, options, is_container=is_container)
     is_srun = launcher.startswith("srun ")
-    if not is_srun and not is_container and "signal" in options and ":" not in options["signal"]:
+    warning = options.get("signal", "")
+    if not is_srun and not is_container and _is_passed_on(warning) and ":" not in warning:
         # Slurm signals only its own steps, and mpirun's first ranks are in none. So the batch script is told.
-        options["signal"] = f"B:{options['signal']}"
+        options["signal"] = f"B:{warning}"
 
     body = [*FORGET_THE_SUBMITTER, "", f"# Build {build.name} of the site {site.name}."]
     if not is_container:
@@ -182,10 +184,18 @@ def _hides_gpus_from_tasks(options: Mapping[str, str]) -> bool:
     return has_several_tasks and options.get("gpus-per-task", "").rpartition(":")[2] == "1"
 
 
+def _is_passed_on(warning: str) -> bool:
+    """Tell whether a value of --signal, such as B:USR1@300, names a signal that the supervisor passes on."""
+    name = warning.rpartition(":")[2].partition("@")[0]
+    return name.upper().removeprefix("SIG") in WARNING_NAMES
+
+
 def _add_options_for_rounds(options: Mapping[str, str]) -> dict[str, str]:
     """Add the options that a job needs in order to continue, but not --requeue if the cluster refuses that."""
     warning = f"USR1@{batch.choose_warning_seconds(options.get('time', ''))}"
     added = {**options, "signal": options.get("signal", warning), "open-mode": "append"}
+    if not _is_passed_on(added["signal"]):
+        raise UsageError(f"--rounds needs USR1 or USR2 as Slurm's warning, but slurm.signal is {added['signal']}")
     if "no-requeue" in options:
         return added
     added["requeue"] = "true"

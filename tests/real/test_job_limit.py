@@ -136,6 +136,12 @@ def test_a_crash_does_not_continue_where_the_other_ranks_wait_until_the_limit(us
     assert "so the job does not continue" in await_the_decision(user.queue(script))
 
 
+def test_rounds_refuse_a_warning_after_which_the_job_would_not_continue(user):
+    options = ["--site", user.site, "--run", "python train.py", "--rounds", 3, "--set"]
+    assert "needs USR1 or USR2" in user.hpctorch("sbatch", *options, "slurm.signal=TERM@60", code=2).stderr
+    assert "--signal=B:SIGUSR2@60" in user.hpctorch("sbatch", *options, "slurm.signal=B:SIGUSR2@60").stdout
+
+
 def test_a_cancelled_job_does_not_continue(user):
     job = user.queue(write_job(user, "python -c \"import time; print('ready'); time.sleep(99)\"", "--rounds", 3))
     job.wait_for("ready")
