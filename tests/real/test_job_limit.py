@@ -151,6 +151,19 @@ def test_a_cancelled_job_does_not_continue(user):
     assert not user.run("squeue", "--noheader").stdout
 
 
+def test_a_job_does_not_continue_unless_slurm_confirms_that_it_was_not_cancelled(user, tmp_path):
+    busy = tmp_path / "busy"
+    write(
+        tmp_path / "scontrol", f'#!/bin/sh\n[ $1 = show -a -e {busy} ] || exec /usr/bin/scontrol "$@"\nexit 1\n', 0o755
+    )
+    write(user.folder / "warned.py", COUNTS_WARNINGS + "raise SystemExit(3)")
+    script = write_job(user, "python warned.py", "--rounds", 3)
+    job = user.queue(script, env={"PATH": f"{tmp_path}:{user.env['PATH']}"})
+    job.wait_for("ready")
+    busy.touch()
+    assert "so the job does not continue" in warn_and_await_the_decision(job)
+
+
 def test_a_cluster_that_refuses_requeueing_gets_new_jobs_until_the_rounds_are_used(user, tmp_path):
     refuse = """\
 function slurm_job_submit(job)

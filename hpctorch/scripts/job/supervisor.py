@@ -31,6 +31,7 @@ LONGEST_WATCH_SECONDS = 120
 REQUESTED_WATCH_SECONDS = 10
 LAST_SECONDS = 8
 LISTED_CRASHES = 4
+QUERY_ATTEMPTS = 3
 CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 
 
@@ -109,6 +110,15 @@ class Supervisor:
         except slurm.SlurmError as error:
             say(f"warning: Slurm does not describe this job: {error}")
             return {}
+
+    def _query_job_patiently(self) -> dict[str, str]:
+        for _ in range(QUERY_ATTEMPTS):
+            job = self._query_job()
+            if job:
+                return job
+            time.sleep(1)
+        say("Slurm does not say whether it has cancelled this job, so the job does not continue")
+        return {}
 
     def _make_environment(self) -> dict[str, str]:
         env = slurm.drop_inherited_variables(os.environ, self.job)
@@ -343,8 +353,8 @@ class Supervisor:
     def _continue(self, reason: str) -> None:
         """Requeue the job or else submit a successor, unless the job was cancelled or has no round left."""
         rounds = self.arguments.rounds
-        self.job = self._query_job() or self.job
-        # Slurm ends the steps of a cancelled job before it signals the batch script.
+        # Slurm ends the steps of a cancelled job before it signals the batch script, and it would requeue that job.
+        self.job = self._query_job_patiently()
         if self.job.get("JobState") != "RUNNING":
             return
         self.is_stopped = True
