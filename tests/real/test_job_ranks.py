@@ -31,11 +31,12 @@ def write_by_hand(user, name, *lines):
     return write(user.folder / f"{name}.sbatch", "\n".join(["#!/bin/bash", f". {user.first}/activate.sh", *lines, ""]))
 
 
-@pytest.mark.parametrize("is_by_hand", [False, True])
-def test_a_job_that_a_rank_submits_has_its_own_ranks(user, is_by_hand):
+# Without the supervisor, srun itself would take the number of tasks and their binding from the submitting rank.
+@pytest.mark.parametrize("by_hand", [None, "exec hpctorch-job --no-doctor srun", "srun --ntasks=2 --cpu-bind=none"])
+def test_a_job_that_a_rank_submits_has_its_own_ranks(user, by_hand):
     second = user.write_job("python sum.py", name="second")
-    if is_by_hand:
-        write_by_hand(user, "second", "srun hpctorch-run python sum.py")
+    if by_hand:
+        write_by_hand(user, "second", f"{by_hand} hpctorch-run python sum.py")
     log = user.folder / "second.out"
     log.unlink(missing_ok=True)
     user.submit(f"sbatch --nodes=2 --mem=3G --output={log} {second}", nodes=1)
