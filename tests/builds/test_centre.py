@@ -20,6 +20,7 @@ from support import (
     commit,
     miniature,
     run,
+    slurm_lab,
     wait_for,
     wheel_that_needs,
     write,
@@ -147,6 +148,14 @@ def test_another_users_venv_keeps_our_torch_and_they_can_verify_it(admin):
     env = " ".join(f"{name}={value}" for name, value in LOOPBACK_MPI.items())
     script = f". {admin.first}/activate.sh && {env} HOME={own} PYTHONPATH={centre} python -m hpctorch verify"
     assert f"build {admin.first.name} is verified" in as_nobody(admin, script).stdout
+
+
+@pytest.fixture
+def slurm():
+    """A cluster that every user can reach."""
+    with slurm_lab() as variables:
+        Path(variables["SLURM_CONF"]).parent.chmod(0o755)
+        yield variables
 
 
 def test_another_user_runs_the_admins_job_script_on_two_nodes(admin, slurm):
