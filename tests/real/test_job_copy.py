@@ -115,12 +115,14 @@ def test_a_cancelled_job_leaves_no_copy_and_loses_no_output(user, venv, module, 
 def test_the_copy_outlasts_a_signal_that_does_not_end_the_job(user, venv, module, name):
     """The ranks take longer than Slurm's KillWait to save, and import a module for that."""
     program = f"""\
-import signal, threading, time
+import glob, os, signal, threading, time
 warned = threading.Event()
 signal.signal(signal.SIG{name}, lambda *_: warned.set())
+files = glob.glob(os.path.dirname(os.__file__) + "/**/*.py", recursive=True)
 print("ready")
-warned.wait(60)
+assert warned.wait(60)
 time.sleep(6)
+assert all(map(os.path.exists, files))
 import mine
 print("saved with", mine.__file__)
 """
