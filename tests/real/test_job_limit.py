@@ -36,11 +36,12 @@ def write_job(user, command, *options, nodes=1):
 
 
 def await_the_decision(job):
-    """Return the output once it says whether the job continues. The job is then cancelled."""
+    """Return the output once it says whether the job continues. A job that does not end by itself is cancelled."""
     try:
         job.wait_for("so the job")
     finally:
-        job.user.run("scancel", job.id, code=None)
+        if "the command has failed" not in job.output:
+            job.user.run("scancel", job.id, code=None)
     return job.wait()
 
 
