@@ -113,14 +113,14 @@ def test_a_crash_does_not_continue_even_after_the_warning(user, ending):
     assert "so the job does not continue" in job.wait()
 
 
-@pytest.mark.parametrize("command", ["python crash.py", "python crash.py && echo finished"])
+@pytest.mark.parametrize("command", ["python crash.py", "PYTHONFAULTHANDLER=1 python crash.py && echo finished"])
 def test_an_abort_of_one_rank_among_several_does_not_continue(user, command):
     """srun exits with the code of the rank that it has ended itself."""
     ending = "time.sleep(99) if os.environ['RANK'] == '0' else os.abort()"
     program = write(user.folder / "crash.py", COUNTS_WARNINGS + ending)
     job = user.queue(write_job(user, command, "--rounds", 3, nodes=2))
     assert "so the job does not continue" in warn_and_await_the_decision(job, ranks=2)
-    assert f"rank 1 on n2 failed at {program}:11: Signal: Aborted" in job.output
+    assert f"rank 1 on n2 failed at {program}:11: Signal: Aborted\n    {program}:11 in <module>" in job.output
     assert "rank 1 on n2" in user.hpctorch("explain", job.log, code=None).stdout
 
 

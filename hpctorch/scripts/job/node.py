@@ -284,13 +284,14 @@ class Agent:
             return False, []
         self._forget_survived_crashes(self._list_ranks())
         crashes = list_crashes(self.folder)
-        lines = []
+        descriptions = []
         for crash in crashes:
             if crash.signal_name:
                 frame = stacks.find_users_frame(crash.frames)
                 place = f"rank {crash.rank} on {places.get_node_name()} failed at {frame.file}:{frame.line}"
-                lines.append(f"{place}: Signal: {crash.signal_name}")
-        return bool(crashes) or os.path.exists(os.path.join(self.folder, places.CRASHED)), lines
+                stack = "".join(f"\n    {each}" for each in crash.frames)
+                descriptions.append(f"{place}: Signal: {crash.signal_name}{stack}")
+        return bool(crashes) or os.path.exists(os.path.join(self.folder, places.CRASHED)), descriptions
 
     def sample_stacks(self, seconds: float) -> None:
         """Watch the ranks for some seconds, and answer with their stacks. A rank that has moved is then left alone."""

@@ -65,7 +65,7 @@ class Process:
         # Reading the frames of another thread while that thread runs can crash Python.
         faulthandler.register(STACK_SIGNAL, file, all_threads=False)
         # srun's exit code is often that of the ranks which it has ended after the crash.
-        if places.ROUNDS_VARIABLE in os.environ and not faulthandler.is_enabled():
+        if places.ROUNDS_VARIABLE in os.environ:
             faulthandler.enable(file, all_threads=False)
 
     def become_launcher(self) -> None:

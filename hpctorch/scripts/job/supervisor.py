@@ -343,11 +343,11 @@ class Supervisor:
             self.watcher.join()
         self.agents.send("report")
         has_any_crashed = False
-        lines = []
+        crashes = []
         for has_crashed, descriptions in self.agents.collect("crashed", ANSWER_SECONDS).values():
             has_any_crashed |= has_crashed
-            lines += descriptions
-        say(*lines[:LISTED_CRASHES])
+            crashes += descriptions
+        say(*crashes[:LISTED_CRASHES])
         return has_any_crashed
 
     def _continue(self, reason: str) -> None:
