@@ -63,6 +63,16 @@ def check_torch() -> None:
     sys.stderr.write(f"hpctorch: warning: the torch in {found} is not the one that was built for this cluster. {fix}\n")
 
 
+def restore_job_tools() -> None:
+    """Let Python find the job's sitecustomize module, although a command has replaced PYTHONPATH.
+
+    The folder comes last, so that the sitecustomize module with which pip isolates a build still wins.
+    """
+    tools = os.environ.get("HPCTORCH_TOOLS")
+    if tools and tools not in sys.path and not sys.flags.ignore_environment:
+        sys.path.append(tools)
+
+
 class Guard:
     """An import hook that finds no module itself. It only notices when pip or torch is first imported."""
 
@@ -76,3 +86,4 @@ class Guard:
 
 if TORCH_METADATA:
     sys.meta_path.insert(0, Guard())
+    restore_job_tools()

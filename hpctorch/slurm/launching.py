@@ -27,6 +27,7 @@ def render_wrapper_script(before: Sequence[str] = (), through: str = "", tools: 
         folder = shlex.quote(str(tools))
         prepend = f'export PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}"'
         lines.append(f"case ${{PYTHONPATH-}}: in {folder}:*) ;; *) {prepend} ;; esac")
+        lines.append(f"export HPCTORCH_TOOLS={folder}")
     if through:
         lines.append(f'exec {through} "$@"')
     else:

@@ -51,8 +51,9 @@ def test_a_job_from_a_bound_srun_shell_has_its_own_cpus(user):
     assert "cpus 2 threads 2" in (user.folder / "bound.out").read_text()
 
 
-def test_a_launcher_that_is_started_for_each_gpu_is_stopped(user):
-    write(user.folder / "train.sh", "torchrun --nproc-per-node 2 sum.py")
+@pytest.mark.parametrize("assignment", ["", "PYTHONPATH=src"])
+def test_a_launcher_that_is_started_for_each_gpu_is_stopped(user, assignment):
+    write(user.folder / "train.sh", f"{assignment} torchrun --nproc-per-node 2 sum.py")
     output = user.submit("bash train.sh", *TWO_GPUS, nodes=1)
     assert "torchrun was started 2 times on node" in output
     assert "is local rank" not in output
