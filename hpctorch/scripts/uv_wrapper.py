@@ -181,7 +181,8 @@ def locate_environment(line: CommandLine, project: Path) -> Path:
 class LockedPackage:
     name: str
     version: str
-    dependencies: list[str]  # with those of all its extras and groups
+    dependencies: list[str]
+    optional: list[str]  # what its extras and groups require
 
 
 def read_lock(project: Path) -> list[LockedPackage]:
@@ -190,7 +191,8 @@ def read_lock(project: Path) -> list[LockedPackage]:
     packages = []
     for table in (project / "uv.lock").read_text("utf-8").split("\n[[package]]\n")[1:]:
         name, version = _NAME_AND_VERSION.findall(table)[0]
-        packages.append(LockedPackage(name, version, _DEPENDENCY.findall(table)))
+        main, _, rest = table.partition("\n[package.")
+        packages.append(LockedPackage(name, version, _DEPENDENCY.findall(main), _DEPENDENCY.findall(rest)))
     return packages
 
 
@@ -202,8 +204,12 @@ def choose_skipped(locked: list[LockedPackage], built: Iterable[str]) -> set[str
         for_the_build: set[str] = set()
         for_the_project: set[str] = set()
         for package in locked:
-            required = for_the_build if package.name in skipped else for_the_project
-            required.update(package.dependencies)
+            if package.name in skipped:
+                for_the_build.update(package.dependencies)
+            else:
+                for_the_project.update(package.dependencies)
+            # The lock has only those extras that are asked for, and the build may lack them.
+            for_the_project.update(package.optional)
         more = for_the_build - for_the_project - skipped
         if not more:
             return skipped

@@ -15,7 +15,8 @@ def user(tmp_path_factory):
     user.env["UV_PYTHON_DOWNLOADS"] = "never"
     index = user.folder / "index"
     for version in ("2.6.0", "2.9.0"):
-        make_wheel(index / f"torch-{version}-py3-none-any.whl", {"torch.py": ""}, ["nvidia-nccl-cu12", "sympy"])
+        needs = ["nvidia-nccl-cu12", "sympy", "plots; extra == 'drawing'"]
+        make_wheel(index / f"torch-{version}-py3-none-any.whl", {"torch.py": ""}, needs)
     for name in ("nvidia_nccl_cu12", "sympy", "plots", "linter"):
         make_wheel(index / f"{name}-1-py3-none-any.whl", {f"{name}.py": ""})
     wheel_that_needs(index, "timm", "torch")
@@ -88,6 +89,12 @@ def test_no_other_command_installs_a_torch(user, project):
     # uv pip still knows that torch is there.
     on_cluster(user, project, ". .venv/bin/activate; uv pip install timm")
     assert list_installed(project / ".venv") == ["timm-1"]
+
+
+def test_an_extra_of_torch_is_installed(user, project):
+    write(project / "pyproject.toml", (project / "pyproject.toml").read_text().replace('["plots"]', "[]"))
+    on_cluster(user, project, "uv add 'torch[drawing]'")
+    assert list_installed(project / ".venv") == ["plots-1", "timm-1"]
 
 
 def test_a_locked_project_is_not_locked_again(user, project):
