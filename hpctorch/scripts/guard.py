@@ -55,7 +55,7 @@ def check_torch() -> None:
     found = os.path.dirname(spec.origin).replace(os.environ.get("HPCTORCH_COPY", ""), "", 1)
     expected = os.path.join(os.path.dirname(TORCH_METADATA), "torch")
     if found != expected and os.path.realpath(found) != os.path.realpath(expected):
-        fix = "Uninstall that copy with `pip uninstall torch` (in a uv project, with `uv sync`), or take it off PYTHONPATH."
+        fix = "Remove that copy with `pip uninstall torch` or a project's `uv sync`, or take it off PYTHONPATH."
     elif not os.path.isdir(TORCH_METADATA):
         fix = "To repair the build, run its `hpctorch build` command again."
     else:
