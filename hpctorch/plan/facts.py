@@ -46,6 +46,8 @@ class Checkout:
     remark: str = ""  # for the manifest
     triton: str = ""  # the version that these sources pin
     downloads: str = ""  # a digest of the wheels that were fetched beside the sources
+    builds_on: Sequence[str] = ()  # of an extra: the build's other packages that it names as needed for its compile
+    from_the_build: Sequence[str] = ()  # of an extra: its requirements that were not fetched, since the build has them
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ NODE = "CPU or glibc"
 CONTAINER = "container"
 RECIPE = "hpctorch's recipe"
 TORCH = "torch"
+# Only an extra that names an earlier package has this group.
+EARLIER = "earlier packages"
 # A group that is not listed here is shown by its id.
 LABELS = {
     SOURCES: "sources or patches",
@@ -39,7 +41,7 @@ LABELS = {
     RECIPE: "hpctorch's recipe",
 }
 # These are known only once the sources are fetched and the environment is made.
-AFTER_DOWNLOADS = (SOURCES, VARIABLES, LIBRARIES, PYTHON, TORCH)
+AFTER_DOWNLOADS = (SOURCES, VARIABLES, LIBRARIES, PYTHON, TORCH, EARLIER)
 
 
 def fingerprint(*parts: object) -> str:
@@ -74,8 +76,12 @@ def collect_key_inputs(
     environment: Environment,
     shaping: Mapping[str, str],
     torch: str,
+    earlier: Mapping[str, str],
 ) -> KeyInputs:
-    """Collect the digests of all that shapes a wheel. `torch` identifies the torch that it is compiled against."""
+    """Collect the digests of all that shapes a wheel.
+
+    `torch` identifies the torch that it is compiled against, and `earlier` has the keys of the other such packages.
+    """
     toolchain = facts.toolchain
     cpu_features = ""
     if variables.find_native_flags({**toolchain.inherited, **shaping}):
@@ -98,6 +104,8 @@ def collect_key_inputs(
         RECIPE: {"generation": data.recalls().generation},
         TORCH: {"": torch},
     }
+    if earlier:
+        groups[EARLIER] = earlier
     inputs = dict(digest_groups(groups, get_relocatable_folders(site, environment)))
     inputs[RECIPE] = {**inputs[RECIPE], "CMake hook": data.recalls().cmake_hook}
     return inputs

@@ -41,6 +41,7 @@ class PackagePlan:
     fingerprint: str  # of those, and of where in this workspace the wheel's libraries are
     configuration: str  # the same, but for an editable torch without its sources
     most_jobs: int  # 0 unless the profile sets a limit
+    earlier: Sequence[str]  # the packages that its compile sees, beside torch
 
     @property
     def title(self) -> str:
@@ -63,8 +64,12 @@ def plan_package(
     version: str,
     settings: dict[str, str],
     builds_on: str,
+    earlier: Sequence[PackagePlan] = (),
 ) -> PackagePlan:
-    """Plan one package's build. `builds_on` identifies the torch that it is compiled against, if any."""
+    """Plan one package's build.
+
+    `builds_on` identifies the torch that it is compiled against, if any. Its compile also sees the `earlier` packages.
+    """
     layout = Layout(site.paths.workspace)
     checkout = facts.checkouts.get(package.name)
     is_torch = package is site.torch
@@ -83,7 +88,10 @@ def plan_package(
     elif is_torch and versions.meets_specifier(version, data.releases().late_forwarding):
         settings = {"CMAKE_TOOLCHAIN_FILE": str(layout.early_cmake_hook), **settings}
     shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
-    inputs = identity.collect_key_inputs(site, package, source, facts, environment, shaping, builds_on)
+    # A wheel depends only on the packages that it names, so that a new extra does not recompile all later ones.
+    named = checkout.builds_on if checkout else ()
+    earlier_keys = {each.name: each.key for each in earlier if each.name in named}
+    inputs = identity.collect_key_inputs(site, package, source, facts, environment, shaping, builds_on, earlier_keys)
     digest = fingerprint(inputs, describe_place(site, facts, environment))
 
     counted = str(variables.count_compile_jobs(site, facts.allowance)) if facts.allowance else "<from the allocation>"
@@ -107,6 +115,7 @@ def plan_package(
         fingerprint=digest,
         configuration=digest,
         most_jobs=next((int(count) for count in stated if count.isdigit()), 0),
+        earlier=[each.name for each in earlier],
     )
 
 

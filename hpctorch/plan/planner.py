@@ -13,6 +13,7 @@ from hpctorch.plan.layout import Layout
 from hpctorch.plan.package_plan import PackagePlan, plan_package
 from hpctorch.plan.packages import Packages
 from hpctorch.plan.routes import Features, choose_route
+from hpctorch.site import mpi_backend
 from hpctorch.site.model import Site
 
 
@@ -69,21 +70,25 @@ def make_plan(site: Site, facts: Facts) -> Plan:
             continue
         source, own_version = resolved[package.name]
         toolchain = facts.toolchain
+        earlier = []
         if package is site.torchvision:
             settings = variables.make_torchvision_variables(site, toolchain, environment, own_version, features.version)
         elif package is site.backend:
             settings = variables.make_backend_variables(site, toolchain, environment, version)
         else:
             settings = variables.make_extra_variables(site, package, toolchain, environment, own_version, version)
-        planned = plan_package(site, package, facts, environment, source, own_version, settings, torch.identity)
-        packages[package.name] = planned
+            earlier = [each for name, each in packages.items() if name not in ("torch", mpi_backend.PACKAGE)]
+        packages[package.name] = plan_package(
+            site, package, facts, environment, source, own_version, settings, torch.identity, earlier
+        )
     # What else the environment, activate.sh and verify depend on makes a new build from the same wheels.
     use = (
         (environment.identity, environment.prefix, site.paths.store is False, site.container),
         (site.run_env, asdict(site.mpi), site.modules and asdict(site.modules)),
         (site.setup, site.setup_inputs, facts.setup, site.publish_env.omit),
     )
-    portable = [identity.omit_groups(each.inputs, (identity.NODE, identity.TORCH)) for each in packages.values()]
+    of_this_node = (identity.NODE, identity.TORCH, identity.EARLIER)
+    portable = [identity.omit_groups(each.inputs, of_this_node) for each in packages.values()]
     build_id = route.make_build_id(version, packages, use)
     folder = layout.builds / build_id
     prefix = folder / "env"

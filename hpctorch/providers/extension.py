@@ -25,6 +25,9 @@ from hpctorch.steps.reuse import Reuse
 from hpctorch.system import checksums, files
 from hpctorch.workspace.wheel_folder import find_wheel, has_wheel
 
+# This file identifies the wheels that were unpacked into its folder.
+STAGED_WHEELS = "hpctorch-wheels"
+
 
 class ExtensionProvider(Provider):
     compile_type = Compile
@@ -60,6 +63,20 @@ class FetchExtra(Fetch):
             super().fingerprint(), self.settings.requires, draft.environment.identity, draft.torch_version
         )
 
+    def is_intact(self) -> bool:
+        return super().is_intact() and self._suits_the_other_extras()
+
+    def _suits_the_other_extras(self) -> bool:
+        """Tell whether each requirement still comes from the right side, which is either the build or the index."""
+        fetched = self.context.workspace.state.checkout(self.package)
+        built = set(self._list_other_packages())
+        downloaded = {prefixes.parse_name(wheel) for wheel in self.layout.extra(self.package).glob("*/*.whl")}
+        return fetched is not None and built.issuperset(fetched.from_the_build) and built.isdisjoint(downloaded)
+
+    def _list_other_packages(self) -> dict[str, str]:
+        """Return the version of each other package that the build brings."""
+        return {name: version for name, version in self.draft.versions.items() if name != self.package}
+
     def is_damaged(self) -> bool:
         fetched = self.context.workspace.state.checkout(self.package)
         return super().is_damaged() or not fetched or fetched.downloads != self._hash_downloads()
@@ -81,6 +98,7 @@ class FetchExtra(Fetch):
             raise BuildError(redact(f"{self.origin.source.location} has no setup.py or pyproject.toml"))
         to_build, to_run = checkout.read_source_requirements(self.package, self.tree.folder)
         to_build += versions.get_extra_recipe(self.package).requires
+        named = {parse_pip_name(line) for line in [*to_build, *self.settings.requires]}
         # The package is compiled against the environment's own copies of these, whatever it asks for.
         ours = {"numpy", *data.packages().not_from_pip, *map(parse_conda_name, data.packages().tools)}
         to_build = [line for line in to_build if parse_pip_name(line) not in ours]
@@ -88,7 +106,19 @@ class FetchExtra(Fetch):
         files.remove(folder)
         build_wheels = self._download_wheels(to_build, folder / "build")
         run_wheels = self._download_wheels([*to_run, *self.settings.requires], folder / "run")
-        return Checkout(fingerprint(identity, [build_wheels, run_wheels]), commit, "0", SETUPTOOLS, False, ())
+        others = self._list_other_packages().keys()
+        for_compile = others & named
+        for_use = others & set(map(parse_pip_name, to_run))
+        self._warn_of_later_extras(to_build)
+        found = Checkout(fingerprint(identity, [build_wheels, run_wheels]), commit, "0", SETUPTOOLS, False, ())
+        return replace(found, builds_on=sorted(for_compile), from_the_build=sorted(for_compile | for_use))
+
+    def _warn_of_later_extras(self, to_build: Sequence[str]) -> None:
+        names = [extra.name for extra in self.site.extras]
+        later = names[names.index(self.package) + 1 :]
+        for name in map(parse_pip_name, to_build):
+            if name in later:
+                self.say(f"warning: {self.package} needs {name} to compile, so put {name} before it in `extras`")
 
     def _download_wheels(self, requirements: Sequence[str], folder: Path) -> list[str]:
         """Download or build the wheels that the environment lacks for these requirements, and list their names."""
@@ -97,7 +127,7 @@ class FetchExtra(Fetch):
             return []
         context = self.context
         environment = context.workspace.state.environment
-        built = {name: version for name, version in self.draft.versions.items() if name != self.package}
+        built = self._list_other_packages()
         numpy = next(name.split("-")[1] for name in environment.packages if name.startswith("numpy-"))
         source = context.make_pip(environment.facts.prefix).with_stub_distributions(context.tmp / "stubs", built)
         source = source.constrain(context.tmp / "numpy.txt", [f"numpy=={numpy}"])
@@ -108,45 +138,55 @@ class FetchExtra(Fetch):
 
 
 class ConfigureExtension(Configure):
-    """Unpacks torch and the build requirements for the compile, and writes compilers that go through ccache."""
+    """Unpacks the packages that the compile needs, and writes compilers that go through ccache."""
 
     def is_damaged(self) -> bool:
-        """Look for what a purge may have taken from outside the tree."""
+        """Look at what lies outside the tree, where a purge, a new fetch or another build may have changed it."""
         if has_wheel(self.planned):
             return False
         toolchain = self.context.host.toolchain
         for compiler in (toolchain.cc, toolchain.cxx):
             if not (self.layout.cached_compilers / Path(compiler).name).exists():
                 return True
-        staged = (self.layout.staged, self.layout.extra(self.package) / "installed")
-        return any(_is_staging_damaged(folder) for folder in staged)
+        return not all(_is_staged(wheels, target) for target, wheels in self._list_stagings().items())
 
     def _configure(self) -> None:
-        torch = self.plan.packages.get("torch")
-        if torch:
-            # It lies at a fixed path, for ccache's sake, and outside the environment, which may be the user's.
-            self._stage([find_wheel(torch)], self.layout.staged)
-        else:
-            # The environment itself has torch.
-            files.remove(self.layout.staged)
-        downloads = self.layout.extra(self.package)
-        self._stage(sorted(downloads.glob("build/*.whl")), downloads / "installed")
+        for target, wheels in self._list_stagings().items():
+            if not _is_staged(wheels, target):
+                self._stage(wheels, target)
         self._write_cached_compilers()
 
+    def _list_stagings(self) -> dict[Path, list[Path]]:
+        """Map each folder on the compile's PYTHONPATH to the wheels that belong in it."""
+        # torch lies at a fixed path, for ccache's sake, and outside the environment, which may be the user's.
+        torch = []
+        if "torch" in self.plan.packages:
+            torch.append(find_wheel(self.plan.packages["torch"]))
+        return {self.layout.staged: torch, self.layout.extra(self.package) / "installed": self._list_needed_wheels()}
+
+    def _list_needed_wheels(self) -> list[Path]:
+        """List the wheels that the compile sees beside torch: the earlier packages, and what all of them require."""
+        wheels: list[Path] = []
+        for name in self.planned.earlier:
+            wheels += sorted(self.layout.extra(name).glob("run/*.whl"))
+        downloads = self.layout.extra(self.package)
+        wheels += sorted(downloads.glob("run/*.whl"))
+        wheels += sorted(downloads.glob("build/*.whl"))
+        wheels += [find_wheel(self.plan.packages[name]) for name in self.planned.earlier]
+        # Of two versions of one package, the later in this list counts.
+        by_name = {prefixes.parse_name(wheel): wheel for wheel in wheels}
+        return list(by_name.values())
+
     def _stage(self, wheels: list[Path], target: Path) -> None:
-        """Unpack wheels into a folder, unless it has them already."""
+        """Replace a folder with the content of these wheels."""
+        files.remove(target)
         if not wheels:
             return
-        stamp = target / "hpctorch-wheels"
-        wanted = fingerprint([(wheel, wheel.stat().st_mtime_ns) for wheel in wheels])
-        if files.read_text_or_empty(stamp) == wanted and not _is_staging_damaged(target):
-            return
-        files.remove(target)
         arguments = ["install", "--no-compile", f"--target={target}", *map(str, wheels)]
         self.context.executor.with_env(UNGUARDED).run(
             pip.make_offline_command(self.plan.environment.prefix, *arguments)
         )
-        files.write_text(stamp, wanted)
+        files.write_text(target / STAGED_WHEELS, _identify_wheels(wheels))
 
     def _write_cached_compilers(self) -> None:
         toolchain = self.context.host.toolchain
@@ -163,6 +203,20 @@ class ConfigureExtension(Configure):
         start = shlex.join([str(self.layout.tools_bin / "ccache"), compiler])
         script = f'#!/bin/sh\nexec {start} "$@" {shlex.join(last_options)}\n'
         files.write_text(self.layout.cached_compilers / Path(compiler).name, script, 0o777)
+
+
+def _identify_wheels(wheels: Sequence[Path]) -> str:
+    return fingerprint([(wheel, wheel.stat().st_mtime_ns) for wheel in wheels])
+
+
+def _is_staged(wheels: Sequence[Path], folder: Path) -> bool:
+    """Tell whether a folder has the content of exactly these wheels."""
+    if not wheels:
+        return not folder.exists()
+    if files.read_text_or_empty(folder / STAGED_WHEELS) != _identify_wheels(wheels):
+        return False
+    installed = {prefixes.parse_name(info) for info in folder.glob("*.dist-info")}
+    return installed == set(map(prefixes.parse_name, wheels)) and not _is_staging_damaged(folder)
 
 
 def _is_staging_damaged(folder: Path) -> bool:
