@@ -10,7 +10,7 @@ from hpctorch.envs import prefixes
 from hpctorch.errors import UsageError
 from hpctorch.finding import select_faults
 from hpctorch.plan import versions
-from hpctorch.plan.facts import Checkout, Facts, ResourceLimits, Toolchain
+from hpctorch.plan.facts import Checkout, Facts, FoundLibrary, ResourceLimits, Toolchain
 from hpctorch.plan.planner import make_plan
 from hpctorch.probes.verify import runs_on
 from hpctorch.scripts.job.slurm import make_successor_options
@@ -155,6 +155,42 @@ def test_flash_attn_is_compiled_for_the_sites_gpus_and_apex_is_nvidias():
     assert wanted.items() <= made["flash-attn"].variables.items()
     assert made["apex"].source.kind == "git"
     assert made["apex"].variables["APEX_CUDA_EXT"] == "1"
+
+
+def plan_h5py(*settings, digest="1.14"):
+    hdf5 = FoundLibrary("/hdf5/include", "/hdf5/lib64", digest=digest)
+    return plan(*settings, toolchain=replace(TOOLCHAIN, io_libraries={"hdf5": hdf5})).packages
+
+
+def test_h5py_is_given_its_hdf5_in_only_one_way():
+    made = plan_h5py("extras=[mpi4py, {package: h5py, env: {HDF5_DIR: /hdf5}}]")["h5py"]
+    wanted = {"HDF5_MPI": "ON", "HDF5_INCLUDEDIR": "/hdf5/include", "HDF5_LIBDIR": "/hdf5/lib64", "HDF5_DIR": ""}
+    assert wanted.items() <= made.variables.items()
+
+
+def test_h5py_follows_its_hdf5_and_its_mpi4py_and_no_other_extra():
+    first = plan_h5py("extras=[mpi4py, h5py]")
+    upgraded = plan_h5py("extras=[mpi4py, h5py]", digest="1.16")
+    assert upgraded["mpi4py"].key == first["mpi4py"].key
+    assert upgraded["h5py"].key != first["h5py"].key
+    assert plan_h5py("extras=[{package: mpi4py, env: {CFLAGS: -g}}, h5py]")["h5py"].key != first["h5py"].key
+    assert plan_h5py("extras=[crcmod, mpi4py, h5py]")["h5py"].key == first["h5py"].key
+
+
+def test_only_the_netcdf_that_needs_a_workaround_gets_it_beside_the_modules_flags():
+    def plan_variables(version):
+        found = {"netcdf": FoundLibrary("/netcdf/include", "/netcdf/lib", version)}
+        toolchain = replace(TOOLCHAIN, io_libraries=found, inherited={"CPPFLAGS": "-DMODULE"})
+        return plan("extras=[mpi4py, netCDF4]", toolchain=toolchain).packages["netcdf4"].variables
+
+    assert {"-DNC_HAS_BZ2=0", "-DMODULE"} <= set(plan_variables("4.9.0")["CPPFLAGS"].split())
+    assert "CPPFLAGS" not in plan_variables("4.9.2")
+
+
+@pytest.mark.parametrize("extras", ["[h5py]", "[netCDF4, mpi4py]"])
+def test_an_extra_that_needs_mpi4py_is_refused_without_it(extras):
+    with pytest.raises(UsageError, match="is compiled against mpi4py, which must come first"):
+        plan(f"extras={extras}")
 
 
 def test_a_job_that_continues_another_has_its_options_and_starts_after_it():

@@ -26,6 +26,12 @@ KNOWN = {
         "torchvision-355dedb04d4e64c1",
         "mpi4py-3c904e5eace89c83",
     ],
+    "torch.prebuilt=true extras=[mpi4py,crcmod]": [
+        "2.6.0-8313cc13",
+        "hpctorch-mpi-7df0e699c3413bb9",
+        "mpi4py-a546813fe3da0579",
+        "crcmod-3e4da0ab8c762b6a",
+    ],
     "cuda.arch=8.0 cuda.home=/cuda": [
         "2.6.0-33c2bc0e",
         "torch-93cf2018ab93cfee",

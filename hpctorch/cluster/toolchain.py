@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpctorch import data
+from hpctorch.cluster import io_libraries
 from hpctorch.cluster.shell import SiteShell
 from hpctorch.errors import BuildError
 from hpctorch.plan.facts import Toolchain
@@ -65,6 +66,7 @@ def probe(site: Site, shell: SiteShell) -> Toolchain:
         gpu_target=gpu_target,
         has_nvjpeg=bool(gpu_home) and os.path.exists(f"{gpu_home}/include/nvjpeg.h"),
         library_folders=library_folders,
+        io_libraries=io_libraries.find_needed(site, shell.env),
     )
 
 

@@ -25,8 +25,8 @@ gpus:
   - {torch: ">=2.5", variant: "rocm6*", arch: ["gfx90[068a]", gfx942, gfx1030, "gfx11*", "gfx12*"]}
   - {torch: ">=2.5", variant: "rocm7*", arch: ["gfx90[068a]", gfx942, gfx950, gfx1030, "gfx11*", "gfx12*"]}
 
-# The checks that bear on compiling one file against a finished torch.
-checks: [gcc, wrappers, runtime, mpi, ranks, tmpdir, slurm]
+# The checks that bear on compiling the backend and the extras against a finished torch.
+checks: [gcc, wrappers, runtime, mpi, ranks, parallel-io, tmpdir, slurm]
 
 # The job's time limit, unless the profile's is shorter or it has extras.
 minutes: 15

@@ -67,15 +67,44 @@ class Compiling(Row):
     generated: tuple[str, ...]
 
 
+class Workaround(Row):
+    library: str
+    versions: str
+    cppflags: str
+
+
 class Extra(Row):
     source: str = ""
     versions: Optional[dict[str, str]] = None
     last: str = ""
     requires: list[str] = []
+    after: list[str] = []
+    libraries: list[str] = []
+    workarounds: list[Workaround] = []
     env: dict[str, str] = {}
     module: str = ""
+    starts_mpi: bool = False
     alone: str = ""
     on_ranks: str = ""
+
+
+class IoLibrary(Row):
+    title: str
+    header: str
+    file: str
+    settings: str
+    version_macro: str
+    folders: list[tuple[str, str]]
+    roots: list[str]
+    parallel_macro: str
+    parallel_function: str
+    parallel_header: str = ""
+    built_on: list[str] = []
+
+    @property
+    def variables(self) -> list[str]:
+        """List all variables that can say where the library is."""
+        return [*self.roots, *(variable for pair in self.folders for variable in pair)]
 
 
 class FabricRule(Row):

@@ -10,6 +10,16 @@ SCIKIT_BUILD = "scikit-build-core"
 
 
 @dataclass(frozen=True)
+class FoundLibrary:
+    """Where the site has a row of data/io-libraries.yaml."""
+
+    include: str = "<the library's headers>"
+    lib: str = "<the library's folder>"
+    version: str = ""  # empty if the header does not tell
+    digest: str = ""  # of the header with its version and its settings
+
+
+@dataclass(frozen=True)
 class Toolchain:
     cc: str
     cxx: str
@@ -28,6 +38,7 @@ class Toolchain:
     gpu_target: str = ""  # the toolkit's folder with include/ and lib/, where that is not its home
     has_nvjpeg: bool = True
     library_folders: Mapping[str, str] = field(default_factory=dict)  # lib or lib64, by parent folder
+    io_libraries: Mapping[str, FoundLibrary] = field(default_factory=dict)  # only those that an extra needs
 
 
 @dataclass(frozen=True)

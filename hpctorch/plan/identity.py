@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from hpctorch import data
 from hpctorch.plan import variables
 from hpctorch.plan.facts import Checkout, Environment, Facts
-from hpctorch.plan.versions import Source
+from hpctorch.plan.versions import Source, get_extra_recipe
 from hpctorch.site.model import Package, Site
 
 # Groups of named digests. A variable may hold a token and a store may be shared, so no value is kept as it is.
@@ -97,7 +97,7 @@ def collect_key_inputs(
         GPU_TOOLKIT: toolchain.gpu_parts,
         MPI: {"": toolchain.mpi},
         MODULES: dict.fromkeys(toolchain.modules, ""),
-        LIBRARIES: environment.libraries,
+        LIBRARIES: {**environment.libraries, **_describe_io_libraries(package, facts)},
         PYTHON: {"": environment.python},
         NODE: {"": (toolchain.platform, cpu_features)},
         CONTAINER: {"": image},
@@ -119,6 +119,15 @@ def _describe_sources(source: Source, checkout: Checkout | None) -> dict[str, ob
     if checkout is None:
         return {"": (None, folder)}
     return {"": (checkout.identity, folder), **dict.fromkeys(checkout.cures, "")}
+
+
+def _describe_io_libraries(package: Package, facts: Facts) -> dict[str, str]:
+    """Identify the site's libraries that an extra's recipe names."""
+    described = {}
+    for name in get_extra_recipe(package.name).libraries:
+        if name in facts.toolchain.io_libraries:
+            described[f"the site's {name}"] = facts.toolchain.io_libraries[name].digest
+    return described
 
 
 def _collect_shell_variables(site: Site, package: Package, facts: Facts, shaping: Mapping[str, str]) -> dict[str, str]:

@@ -89,7 +89,9 @@ def plan_package(
         settings = {"CMAKE_TOOLCHAIN_FILE": str(layout.early_cmake_hook), **settings}
     shaping = {name: value for name, value in settings.items() if name not in JOB_COUNTS}
     # A wheel depends only on the packages that it names, so that a new extra does not recompile all later ones.
-    named = checkout.builds_on if checkout else ()
+    named = set(versions.get_extra_recipe(package.name).after)
+    if checkout:
+        named.update(checkout.builds_on)
     earlier_keys = {each.name: each.key for each in earlier if each.name in named}
     inputs = identity.collect_key_inputs(site, package, source, facts, environment, shaping, builds_on, earlier_keys)
     digest = fingerprint(inputs, describe_place(site, facts, environment))

@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import PurePath
 
 from hpctorch import data
-from hpctorch.data.rows import Cpu
-from hpctorch.plan.facts import Environment, Facts, ResourceLimits, Toolchain
+from hpctorch.data.rows import Cpu, Extra
+from hpctorch.plan.facts import Environment, Facts, FoundLibrary, ResourceLimits, Toolchain
 from hpctorch.plan.layout import Layout
-from hpctorch.plan.versions import add_local_version, get_extra_recipe
+from hpctorch.plan.versions import add_local_version, get_extra_recipe, meets_specifier
 from hpctorch.site import mpi_backend
 from hpctorch.site.model import Gpu, Package, Site
 from hpctorch.site.schema import BOOLEANS
@@ -186,9 +186,38 @@ def make_extra_variables(
     variables = _make_extension_variables(site, toolchain, environment)
     variables["PYTHONPATH"] = f"{layout.staged}:{layout.extra(extra.name)}/installed"
     placeholders = {"cc": toolchain.cc, "version": version, "torch": torch_version, **_make_gpu_placeholders(site.gpu)}
-    for name, template in get_extra_recipe(extra.name).env.items():
+    recipe = get_extra_recipe(extra.name)
+    overrides = dict(extra.env)
+    for library in recipe.libraries:
+        placeholders |= _make_library_placeholders(library, toolchain)
+        # These have led to the library already, and the recipe passes it on in the way that the package understands.
+        for name in data.io_libraries()[library].variables:
+            overrides.pop(name, None)
+    for name, template in recipe.env.items():
         variables[name] = template.format(**placeholders)
-    return _apply_overrides(variables, extra.env)
+    variables = _apply_overrides(variables, overrides)
+    flags = _list_workarounds(recipe, toolchain)
+    if flags:
+        given = {**toolchain.inherited, **variables}.get("CPPFLAGS", "")
+        variables["CPPFLAGS"] = " ".join([*flags, given]).strip()
+    return variables
+
+
+def _list_workarounds(recipe: Extra, toolchain: Toolchain) -> list[str]:
+    """List the preprocessor's flags that an extra needs for the versions of the site's libraries."""
+    flags = []
+    for workaround in recipe.workarounds:
+        found = toolchain.io_libraries.get(workaround.library)
+        if found and found.version and meets_specifier(found.version, workaround.versions):
+            flags.append(workaround.cppflags)
+    return flags
+
+
+def _make_library_placeholders(library: str, toolchain: Toolchain) -> dict[str, str]:
+    """Make the values that tell an extra's recipe where one of the site's libraries is."""
+    found = toolchain.io_libraries.get(library, FoundLibrary())
+    root = found.include.removesuffix("/include")
+    return {f"{library}_include": found.include, f"{library}_lib": found.lib, f"{library}_root": root}
 
 
 def _make_gpu_placeholders(gpu: Gpu | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from hpctorch import data
 from hpctorch.secrets import redact
 from hpctorch.site import mpi_backend, schema
 from hpctorch.site.model import Site
@@ -30,6 +31,7 @@ def check_site(site: Site, *, paths_are_expanded: bool) -> None:
     """Raise InvalidKey for the first rule that the site breaks."""
     _check_combinations(site)
     _check_names_of_extras(site)
+    _check_order_of_extras(site)
     _check_requirements(site)
     if not site.conda.channels:
         raise InvalidKey("conda.channels", "is empty; leave it out for conda-forge")
@@ -64,6 +66,17 @@ def _check_names_of_extras(site: Site) -> None:
         if extra.name in taken:
             raise InvalidKey(extra.key, f"{extra.name} is already part of the build")
         taken.add(extra.name)
+
+
+def _check_order_of_extras(site: Site) -> None:
+    earlier: set[str] = set()
+    for extra in site.extras:
+        recipe = data.extras().get(extra.name)
+        if recipe and not earlier.issuperset(recipe.after):
+            needed = ", ".join(recipe.after)
+            problem = f"{extra.name} is compiled against {needed}, which must come first: [{needed}, {extra.name}]"
+            raise InvalidKey(extra.key, problem)
+        earlier.add(extra.name)
 
 
 def _check_requirements(site: Site) -> None:

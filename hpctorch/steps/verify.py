@@ -113,7 +113,8 @@ class Verify(BuildStep):
             modules = [extra.imports or known.module]
             if not modules[0]:
                 modules = wheels.list_top_level_modules(find_wheel(self.plan.packages[extra.name]))
-            alone[f"extra {extra.name}"] = f"import {', '.join(['torch', *modules])}\n{known.alone}"
+            if not known.starts_mpi:
+                alone[f"extra {extra.name}"] = f"import {', '.join(['torch', *modules])}\n{known.alone}"
             if known.on_ranks:
                 on_ranks[f"extra {extra.name} on ranks"] = known.on_ranks
         return alone, on_ranks

@@ -1,6 +1,7 @@
 """Failures provoked with real tools, each named by `hpctorch check` before anything is compiled."""
 
 import json
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,9 @@ UPSTREAM_GPU_TEST = (
 )
 BACKEND = "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp"
 MODULES = (f"modules.use={LAB}/modules/Core", "modules.load=[GCC, OpenMPI]")
+SERIAL_HDF5 = "/usr/lib/x86_64-linux-gnu/hdf5/serial"
+PARALLEL_HDF5 = "/usr/lib/x86_64-linux-gnu/hdf5/openmpi"
+PARALLEL_NETCDF = "/usr/lib/x86_64-linux-gnu/netcdf/mpi"
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +129,65 @@ def test_a_launcher_of_another_mpi(user):
 def test_another_open_mpis_library_on_the_loaders_path(user):
     newer = tool("openmpi5", "openmpi=5")
     assert "Open MPI v5" in check(user, f"setup=export LD_LIBRARY_PATH={newer}/lib", only=["mpi"])["mpi"]
+
+
+def check_io(user, *extras, **variables):
+    """What `parallel-io` finds wrong. It goes by the extras' names, so empty sources spare the downloads."""
+    empty = write(user.folder / "empty/setup.py", "").parent
+    items = ", ".join(f"{{package: {name}, source: {empty}}}" for name in ("mpi4py", *extras))
+    found = check(user, f"extras=[{items}]", only=["parallel-io"], env=variables)
+    assert found.keys() <= {"parallel-io"}
+    return found.get("parallel-io", "")
+
+
+def test_a_parallel_hdf5_and_its_netcdf_pass(user):
+    assert check_io(user, "h5py", "netCDF4", HDF5_ROOT=PARALLEL_HDF5, NETCDF_DIR=PARALLEL_NETCDF) == ""
+    assert check_io(user, "h5py", LD_LIBRARY_PATH=f"{PARALLEL_HDF5}/lib") == ""
+    assert check_io(user, "h5py", HDF5_INCLUDEDIR="/usr/include/hdf5/openmpi", HDF5_LIBDIR=PARALLEL_HDF5) == ""
+
+
+def test_a_missing_hdf5_or_netcdf(user):
+    found = check_io(user, "h5py", "netCDF4")
+    assert "no HDF5 was found for h5py and netcdf4 | none of HDF5_DIR" in found
+    assert "no netCDF was found for netcdf4" in found
+    # The one on the search path is not the one that was asked for.
+    found = check_io(user, "h5py", HDF5_DIR="/gone", LD_LIBRARY_PATH=f"{PARALLEL_HDF5}/lib")
+    assert "no HDF5 was found for h5py | HDF5_DIR is /gone" in found
+
+
+def test_a_serial_hdf5_and_a_netcdf_that_was_built_on_another(user):
+    found = check_io(user, "netCDF4", EBROOTHDF5=SERIAL_HDF5, EBROOTNETCDF=PARALLEL_NETCDF)
+    assert "this HDF5 is serial" in found
+    assert "this netCDF was built on another HDF5" in found
+
+
+def test_a_serial_netcdf(user):
+    serial = tool("netcdf-serial", "libnetcdf=4.9.2=nompi*")
+    assert "this netCDF is serial" in check_io(user, "netCDF4", HDF5_DIR=PARALLEL_HDF5, NETCDF_DIR=str(serial))
+
+
+def test_an_extras_own_variable_names_the_hdf5(user):
+    empty = write(user.folder / "empty/setup.py", "").parent
+    h5py = f"{{package: h5py, source: {empty}, env: {{HDF5_ROOT: {SERIAL_HDF5}}}}}"
+    extras = f"extras=[{{package: mpi4py, source: {empty}}}, {h5py}]"
+    assert "is serial" in check(user, extras, only=["parallel-io"], env={"HDF5_DIR": PARALLEL_HDF5})["parallel-io"]
+
+
+# The second one's library has the same name as that of the wrappers' MPI.
+@pytest.mark.parametrize(("mpi", "library"), [("mpich", "libmpi.so.12"), ("openmpi", "libmpi.so.40")])
+def test_an_hdf5_of_another_mpi(user, mpi, library):
+    other = tool(f"hdf5-{mpi}", f"hdf5=1.14.3=mpi_{mpi}*", f"{mpi}=4.*=h*")
+    found = check_io(user, "h5py", HDF5_DIR=str(other))
+    assert "this HDF5 belongs to another MPI" in found
+    assert re.search(rf"loads {other}/lib/\S*{library}", found)
+
+
+def test_an_hdf5_whose_mpi_is_not_loaded(user, tmp_path):
+    other = tool("hdf5-mpich", "hdf5=1.14.3=mpi_mpich*", "mpich=4.*=h*")
+    shutil.copy(other / "lib/libhdf5.so", tmp_path)
+    found = check_io(user, "h5py", HDF5_INCLUDEDIR=f"{other}/include", HDF5_LIBDIR=str(tmp_path))
+    assert "this HDF5 belongs to another MPI" in found
+    assert "libmpi.so.12" in found
 
 
 def test_srun_without_pmix(user):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from hpctorch.diagnose.checks import gpu, mpi, resources, sources, toolchain, versions
+from hpctorch.diagnose.checks import gpu, mpi, parallel_io, resources, sources, toolchain, versions
 from hpctorch.diagnose.checks.subject import CheckContext
 from hpctorch.errors import BuildError
 from hpctorch.finding import FAULT, UNCHECKED, Finding
@@ -32,6 +32,7 @@ CHECKS: dict[str, Check] = {
     "mpi": mpi.check_mpi,
     "ranks": mpi.check_ranks,
     "gpu-aware": mpi.check_gpu_aware,
+    "parallel-io": parallel_io.check_parallel_io,
     "submodules": sources.check_submodules,
     "downloads": sources.check_downloads,
     "disk": resources.check_disk,
