@@ -13,8 +13,8 @@ SCIKIT_BUILD = "scikit-build-core"
 class FoundLibrary:
     """Where the site has a row of data/io-libraries.yaml."""
 
-    include: str = "<the library's headers>"
-    lib: str = "<the library's folder>"
+    include: str = "<the library>/include"
+    lib: str = "<the library>/lib"
     version: str = ""  # empty if the header does not tell
     digest: str = ""  # of the header with its version and its settings
 
