@@ -22,11 +22,17 @@ def export_release(user, release):
     return code
 
 
+def skip_known_checks(code):
+    """The profile's `check` section for a release, which refuses the names of later checks."""
+    schema = (code / "hpctorch/site/schema.json").read_text()
+    return {"skip": [name for name in CHECKS if f'"{name}"' in schema]}
+
+
 @pytest.mark.parametrize("release", ["58f0ce9", "bf8306a"])
 def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, release):
     code = export_release(user, release)
     user.site = user.profile(
-        check={"skip": [name for name in CHECKS if name != "linker"]},  # those releases do not know that one
+        check=skip_known_checks(code),
         conda={"python": "3.11"},
         torch=miniature(user.folder / "sources")["torch"],
         torchvision=False,
@@ -58,9 +64,10 @@ def test_an_earlier_workspace_opens_and_its_build_is_recalled_and_rebuilt(user, 
 
 
 def test_a_workspace_a_manifest_and_a_venv_of_567fd49_open(user):
-    earlier = {"PYTHONPATH": str(export_release(user, "567fd49"))}
+    code = export_release(user, "567fd49")
+    earlier = {"PYTHONPATH": str(code)}
     torch = miniature(user.folder / "sources")["torch"]
-    user.site = user.profile(conda={"python": "3.11"}, torch=torch, torchvision=False)
+    user.site = user.profile(check=skip_known_checks(code), conda={"python": "3.11"}, torch=torch, torchvision=False)
     user.run(sys.executable, "-m", "hpctorch", "build", "--site", user.site, env=earlier)
     user.run(sys.executable, "-m", "hpctorch", "venv", "old", "--workspace", user.workspace, env=earlier)
     old = user.current
