@@ -744,6 +744,13 @@ Signals:
     cause: A process crashed in compiled code. Likely, libraries of different versions are loaded together, an extension was built for another torch, or MPI was given GPU memory without GPU support.
     fix: Run with PYTHONFAULTHANDLER=1 to see where, and run `hpctorch doctor` to see which libraries are loaded.
     source: signal(7)
+  - name: abort
+    rank: signal
+    lines: ['\] signal: aborted \(6\)', 'fatal python error: aborted']
+    example: 'Fatal Python error: Aborted'
+    cause: Compiled code has aborted the process, as it does after a failed assertion or a C++ exception that nothing caught.
+    fix: Read the lines that this rank printed just before. If there are none, run with PYTHONFAULTHANDLER=1 to see where.
+    source: abort(3)
   - name: heap-damaged
     rank: signal
     lines: ['(?:free|realloc|munmap_chunk)\(\): invalid (?:pointer|next size|size)', 'double free (?:or corruption|detected)', 'corrupted (?:size vs|double-linked)']

@@ -257,7 +257,7 @@ class Supervisor:
     def _handle(self, kind: str, content: Any) -> None:
         assert self.launcher
         if kind == "warned":
-            self.is_warned = True
+            self._note_warning()
         elif kind == "leaving":
             self.are_agents_leaving = True
         elif kind == "stacks wanted" or (kind, content) == ("signal", STACK_REQUEST):
@@ -268,11 +268,17 @@ class Supervisor:
             if os.path.basename(self.arguments.command[0]) != "srun":
                 self.launcher.terminate()
         elif kind == "signal":
-            self.is_warned = True
+            self._note_warning()
             if self.agents.are_running:
                 self.agents.send("warn", content, False)
             else:
                 self.launcher.send_signal(content)
+
+    def _note_warning(self) -> None:
+        """Note Slurm's warning, and ask for the time limit again, which may have been shortened."""
+        if not self.is_warned:
+            self.job = self._query_job() or self.job
+        self.is_warned = True
 
     def _keep_agents_if_running(self) -> None:
         """Keep the copy on the nodes if the agents' signal was only a warning, after which the ranks still need it."""
