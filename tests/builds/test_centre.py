@@ -181,7 +181,7 @@ def test_another_user_runs_the_admins_job_script_on_two_nodes(admin, slurm):
     assert result.returncode == 0, log
     assert f"rank 0 of {NOBODY} /tmp/hpctorch-" in log
     assert f"rank 1 of {NOBODY} /tmp/hpctorch-" in log
-    assert len(list(home.glob(".cache/hpctorch/archives/*/*.tar"))) == 1
+    assert len(list(home.glob(".cache/hpctorch/archives/*/*.tar.zst"))) == 1
 
 
 def test_a_job_runs_on_while_another_build_is_published_to_a_group_and_use_goes_back(admin):

@@ -6,14 +6,18 @@ A member's name is the file's absolute path, so relative RPATHs and data folders
 from __future__ import annotations
 
 import contextlib
+import glob
 import hashlib
 import os
 import re
+import shlex
 import stat
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO, NamedTuple, Sequence
+from typing import IO, NamedTuple, Sequence
 
 LARGEST_FILE_BYTES = 1 << 20
 # A job hardly reads these, and they hold half of all files.
@@ -23,7 +27,10 @@ LIBRARY = re.compile(r"lib.*\.so(\.\d+)*$")
 # A shared file system answers slowly, but answers many requests at once.
 THREADS = 32
 FILES_AT_ONCE = 256
+BLOCK_BYTES = 4096
 ABANDONED_SECONDS = 3600
+# conda's Python brings this program. gzip would take each node longer than reading the whole tar file does.
+ZSTD = f"{sys.base_prefix}/bin/zstd"
 
 FOLDER = "folder"
 FILE = "file"
@@ -88,23 +95,39 @@ def _describe_file(path: str, status: os.stat_result) -> Entry:
 def provide_archive(roots: Sequence[str], stores: Sequence[str]) -> str:
     """Return an archive of the folders as they are now. A new one goes into the first store that can be written."""
     entries = scan(roots)
-    name = hashlib.sha256(repr(entries).encode()).hexdigest()[:16] + ".tar"
+    key = hashlib.sha256(repr(entries).encode()).hexdigest()[:16]
     for store in stores:
-        if os.path.exists(os.path.join(store, name)):
-            return os.path.join(store, name)
+        for path in glob.glob(f"{glob.escape(store)}/{key}-*.tar*"):
+            return path
     for store in stores[:-1]:
         with contextlib.suppress(OSError):
-            return _store_archive(entries, store, name)
-    return _store_archive(entries, stores[-1], name)
+            return _store_archive(entries, store, key)
+    return _store_archive(entries, stores[-1], key)
 
 
-def _store_archive(entries: Sequence[Entry], store: str, name: str) -> str:
+def read_unpacked_size(path: str) -> int:
+    """Return the bytes that an archive takes once it is unpacked. Its name is KEY-BYTES.tar or KEY-BYTES.tar.zst."""
+    return int(os.path.basename(path).partition("-")[2].partition(".")[0])
+
+
+def make_unpack_command(path: str) -> list[str]:
+    command = ["tar", "--extract", "--no-same-owner", "--blocking-factor=2048", "--file", path]
+    if path.endswith(".zst"):
+        command.append(f"--use-compress-program={shlex.quote(ZSTD)}")
+    return command
+
+
+def _store_archive(entries: Sequence[Entry], store: str, key: str) -> str:
     os.makedirs(store, 0o700, exist_ok=True)
-    _remove_stale_archives(store, name)
+    _remove_stale_archives(store, key)
+    members = sorted([*entries, *_provide_bytecode(entries)], key=lambda entry: entry.path.split("/"))
     descriptor, unfinished = tempfile.mkstemp(dir=store, suffix=".part")
     try:
         with open(descriptor, "wb", buffering=LARGEST_FILE_BYTES) as file:
-            _write_archive(entries, file)
+            if os.path.exists(ZSTD):
+                name = f"{key}-{_write_compressed(members, file)}.tar.zst"
+            else:
+                name = f"{key}-{_write_archive(members, file)}.tar"
         os.replace(unfinished, os.path.join(store, name))
     except BaseException:
         os.unlink(unfinished)
@@ -112,23 +135,34 @@ def _store_archive(entries: Sequence[Entry], store: str, name: str) -> str:
     return os.path.join(store, name)
 
 
-def _remove_stale_archives(store: str, current: str) -> None:
+def _remove_stale_archives(store: str, key: str) -> None:
     """Remove the earlier archives, and what a killed job has left unfinished. What a job is still writing stays."""
     for item in list(os.scandir(store)):
         with contextlib.suppress(FileNotFoundError):
-            is_earlier = item.name.endswith(".tar") and item.name != current
+            is_earlier = ".tar" in item.name and not item.name.startswith(key)
             is_abandoned = item.name.endswith(".part") and item.stat().st_mtime < time.time() - ABANDONED_SECONDS
             if is_earlier or is_abandoned:
                 os.unlink(item.path)
 
 
-def _write_archive(entries: Sequence[Entry], file: BinaryIO) -> None:
+def _write_compressed(members: Sequence[Entry], file: IO[bytes]) -> int:
+    command = [ZSTD, "--quiet", "--threads=0"]
+    with subprocess.Popen(command, bufsize=LARGEST_FILE_BYTES, stdin=subprocess.PIPE, stdout=file) as zstd:
+        assert zstd.stdin
+        size = _write_archive(members, zstd.stdin)
+    if zstd.returncode:
+        raise OSError(f"zstd exited with {zstd.returncode}")
+    return size
+
+
+def _write_archive(members: Sequence[Entry], file: IO[bytes]) -> int:
+    """Write a tar file, and return the bytes that its members take on a disk."""
     import io
     import tarfile
 
     types = {FOLDER: tarfile.DIRTYPE, FILE: tarfile.REGTYPE, LINK: tarfile.SYMTYPE}
-    members = sorted([*entries, *_provide_bytecode(entries)], key=lambda entry: entry.path.split("/"))
-    with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as tar, ThreadPoolExecutor(THREADS) as pool:
+    blocks = 0
+    with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as tar, ThreadPoolExecutor(THREADS) as pool:
         for start in range(0, len(members), FILES_AT_ONCE):
             batch = members[start : start + FILES_AT_ONCE]
             for entry, content in zip(batch, pool.map(_read_content, batch)):
@@ -140,6 +174,8 @@ def _write_archive(entries: Sequence[Entry], file: BinaryIO) -> None:
                 if entry.kind == LINK:
                     member.linkname = entry.path
                 tar.addfile(member, io.BytesIO(content))
+                blocks += len(content) // BLOCK_BYTES + 1
+    return blocks * BLOCK_BYTES
 
 
 def _read_content(entry: Entry) -> bytes:

@@ -17,7 +17,7 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from . import places, stacks
+from . import archive, places, stacks
 from .startup import STACK_SIGNAL
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
@@ -227,7 +227,7 @@ class Agent:
             with contextlib.suppress(OSError):
                 os.rmdir(os.path.dirname(self.folder))
 
-    def unpack(self, archive: str, stamps: dict[str, str]) -> str:
+    def unpack(self, path: str, stamps: dict[str, str]) -> str:
         """Unpack the archive. Return why that is not possible, or an empty text."""
         if self.problem:
             return self.problem
@@ -236,13 +236,11 @@ class Agent:
             local = os.path.dirname(os.path.dirname(self.folder))
             if os.statvfs(self.folder).f_flag & os.ST_NOEXEC:
                 return f"{local} is mounted with noexec, so Python could not load its compiled modules from there"
-            # On the disk, each small file is rounded up to whole blocks.
-            needed = os.path.getsize(archive) * 1.25 + SPARE_BYTES
+            needed = archive.read_unpacked_size(path) + SPARE_BYTES
             if shutil.disk_usage(self.folder).free < needed:
                 return f"{local} has no room for {needed / 1e6:.0f} MB"
             os.mkdir(copy)
-            command = ["tar", "--extract", "--no-same-owner", "--blocking-factor=2048", "--file", archive]
-            tar = subprocess.run(command, cwd=copy, capture_output=True, check=False)
+            tar = subprocess.run(archive.make_unpack_command(path), cwd=copy, capture_output=True, check=False)
             if tar.returncode:
                 raise OSError(os.fsdecode(tar.stderr).partition("\n")[0] or f"tar exited with {tar.returncode}")
             with open(os.path.join(self.folder, places.COPIED), "w") as file:
