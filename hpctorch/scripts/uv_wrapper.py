@@ -39,6 +39,7 @@ NO_ENVIRONMENT = ("--help", "--script", "--gui-script", "--no-project", "--isola
 LEAVE_THE_LOCK = ("--locked", "--frozen", "--no-sync", "--check", "--dry-run")
 
 _OPTION_IN_HELP = re.compile(r"^  (?:(-\w), |    )(--[\w-]+)( <)?", re.MULTILINE)
+_VALUE_IS_REQUIRED = re.compile(r"a value is required for '(--[\w-]+)")
 # The build's Python may be older than tomllib, and uv always writes its lock in this form.
 _NAME_AND_VERSION = re.compile(r'name = "(.+)"\n(?:version = "(.+)")?')
 _DEPENDENCY = re.compile(r'\{ name = "([^"]+)"')
@@ -79,14 +80,34 @@ class Uv:
         if status:
             sys.exit(status)
 
+    def ask(self, *words: str) -> subprocess.CompletedProcess[str]:
+        """Run uv, and capture its output without colours."""
+        env = {**os.environ, "NO_COLOR": "1"}
+        return subprocess.run([self.program, *words], capture_output=True, text=True, check=False, env=env)
+
     def list_options(self, *command: str) -> dict[str, tuple[str, bool]]:
         """Map each spelling of a command's options to the long one, and to whether the option takes a value."""
-        text = subprocess.run([self.program, *command, "--help"], capture_output=True, text=True, check=False).stdout
         options = {}
-        for short, name, value in _OPTION_IN_HELP.findall(re.sub(r"\x1b\[[\d;]*m", "", text)):
+        for short, name, value in _OPTION_IN_HELP.findall(self.ask(*command, "--help").stdout):
             options[name] = (name, bool(value))
             options[short or name] = (name, bool(value))
         return options
+
+    def describe_unlisted_option(self, command: list[str], spelling: str) -> tuple[str, bool]:
+        """Return the name of an option that the help leaves out, such as an alias, and whether it takes a value."""
+        complaint = _VALUE_IS_REQUIRED.search(self.ask(*command, spelling, "--help").stderr)
+        if complaint:
+            return complaint[1], True
+        return spelling, False
+
+    def select_options(self, command: str, options: list[str]) -> list[str]:
+        """Select the options that a command takes: those in its help, and uv's unlisted global ones."""
+        listed = self.list_options(command)
+        selected = []
+        for option in options:
+            if option.partition("=")[0] in listed or self.ask(option, "help").returncode == 0:
+                selected.append(option)
+        return selected
 
 
 @dataclass(frozen=True)
@@ -121,13 +142,18 @@ class CommandLine:
         return replace(self, options=[*self.drop(option.partition("=")[0]).options, option])
 
 
-def take_options(words: list[str], known: dict[str, tuple[str, bool]]) -> list[str]:
-    """Remove the options from the start of `words`, and return them in their long form."""
+def take_options(uv: Uv, command: list[str], words: list[str]) -> list[str]:
+    """Remove a command's options from the start of `words`, and return them in their long form."""
+    if not words or not words[0].startswith("-"):
+        return []
+    known = uv.list_options(*command)
     options = []
     while words and words[0].startswith("-") and words[0] not in ("-", "--"):
         word = words.pop(0)
         if word.startswith("--"):
             spelling, _, rest = word.partition("=")
+            if spelling not in known:
+                known[spelling] = uv.describe_unlisted_option(command, spelling)
         else:
             spelling, rest = word[:2], word[2:]
         name, takes_value = known.get(spelling, (word, False))
@@ -147,17 +173,16 @@ def take_options(words: list[str], known: dict[str, tuple[str, bool]]) -> list[s
 def parse_command_line(uv: Uv, given: list[str]) -> CommandLine | None:
     """Parse uv's arguments. Return None unless they have a command that can sync a project."""
     words = list(given)
-    options = take_options(words, uv.list_options())
+    options = take_options(uv, [], words)
     if not words or words[0] not in (*SYNC_FIRST, *SYNC_AFTERWARDS):
         return None
     command = words.pop(0)
-    known = uv.list_options(command)
-    options += take_options(words, known)
+    options += take_options(uv, [command], words)
     arguments = []
     # Whatever follows the first argument of `uv run` belongs to the user's program.
     while words and command != "run" and words[0] != "--":
         arguments.append(words.pop(0))
-        options += take_options(words, known)
+        options += take_options(uv, [command], words)
     return CommandLine(command, options, [*arguments, *words])
 
 
@@ -323,7 +348,7 @@ def make_sync_command(uv: Uv, line: CommandLine) -> CommandLine:
     if line.command in SYNC_AFTERWARDS:
         # Here --extra belongs to the added package, and the lock is new already.
         line = line.drop("--extra", "--output-format", "--upgrade", "--upgrade-package", "--index", "--default-index")
-    sync = CommandLine("sync", line.select(uv.list_options("sync")), [])
+    sync = CommandLine("sync", uv.select_options("sync", line.options), [])
     if line.command == "add" and line.has("--optional"):
         sync = sync.add(f"--extra={line.get('--optional')}")
     if line.command == "remove":
@@ -381,7 +406,7 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
             uv.hand_over(line.words)
         uv.run(line.add("--no-sync").words)
     elif not (line.has(*LEAVE_THE_LOCK) or is_frozen or skips_sync or is_set("UV_LOCKED")):
-        uv.run(["lock", *line.select(uv.list_options("lock"))])
+        uv.run(["lock", *uv.select_options("lock", line.options)])
 
     # The lock of a workspace's member has only now appeared, in the workspace's root.
     project = find_project(line) or project

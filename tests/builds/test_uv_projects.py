@@ -133,3 +133,12 @@ def test_a_uv_inside_the_venv_is_wrapped_too_and_compiles_with_mpi(user, project
     write_mpi_extension(project.parent / "ops")
     script = f". .venv/bin/activate; uv add --no-build-isolation ../ops; python -c 'import mpi_ops'; {WHERE}"
     assert on_laptop(user, project, script).stdout.startswith(f"{user.first_build}/")
+
+
+def test_options_that_the_help_of_uv_leaves_out_are_understood(user, project):
+    on_cluster(user, project, "FORCE_COLOR=1 uv --python-preference system sync")
+    assert list_installed(project / ".venv") == ["timm-1"]
+    write(project / "more.txt", "linter\n")
+    on_cluster(
+        user, project, "uv add --requirement more.txt; uv run --preview-features pylock python -c 'import linter'"
+    )
