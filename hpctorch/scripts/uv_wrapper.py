@@ -186,8 +186,15 @@ def parse_command_line(uv: Uv, given: list[str]) -> CommandLine | None:
     return CommandLine(command, options, [*arguments, *words])
 
 
-def find_project(line: CommandLine) -> Path | None:
-    """Find the folder that has the project's uv.lock or, before there is one, its pyproject.toml."""
+def find_project(uv: Uv, line: CommandLine) -> Path | None:
+    """Find the root of the project's workspace, where uv.lock belongs. Return None unless uv manages a project."""
+    answer = uv.ask("workspace", "dir", *line.select(["--directory", "--project"]))
+    if answer.returncode == 0:
+        return Path(answer.stdout.rstrip("\n"))
+    if "marked as unmanaged" in answer.stderr:
+        return None
+
+    # An older uv lacks that command.
     start = Path(line.get("--directory", "UV_WORKING_DIR"), line.get("--project", "UV_PROJECT")).resolve()
     projects = [folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()]
     for folder in projects:
@@ -408,8 +415,8 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
     elif not (line.has(*LEAVE_THE_LOCK) or is_frozen or skips_sync or is_set("UV_LOCKED")):
         uv.run(["lock", *uv.select_options("lock", line.options)])
 
-    # The lock of a workspace's member has only now appeared, in the workspace's root.
-    project = find_project(line) or project
+    # With an older uv, only the lock that has now appeared shows the root of a workspace.
+    project = find_project(uv, line) or project
     venv = locate_environment(line, project)
     locked = read_lock(project)
     if not is_on_a_build(venv) and any(package.name == "torch" for package in locked):
@@ -434,7 +441,7 @@ def main(words: list[str]) -> None:
         if "pip" in words and active and is_on_a_build(Path(active)):
             use_compiler_wrappers(Path(active))
         uv.hand_over(words)
-    project = find_project(line)
+    project = find_project(uv, line)
     only_reads = line.command == "version" and not line.arguments and not line.has("--bump")
     if project is None or only_reads or line.has(*NO_ENVIRONMENT):
         uv.hand_over(words)

@@ -142,3 +142,17 @@ def test_options_that_the_help_of_uv_leaves_out_are_understood(user, project):
     on_cluster(
         user, project, "uv add --requirement more.txt; uv run --preview-features pylock python -c 'import linter'"
     )
+
+
+def test_a_member_of_a_workspace_may_keep_the_lock_that_it_had_alone(user, project):
+    member = write(project / "member/pyproject.toml", '[project]\nname = "member"\nversion = "1"\n').parent
+    on_cluster(user, member, "uv lock")
+    write(member / "pyproject.toml", (member / "pyproject.toml").read_text() + 'dependencies = ["timm"]\n')
+    write(project / "pyproject.toml", (project / "pyproject.toml").read_text() + 'workspace.members = ["member"]\n')
+    on_cluster(user, member, "uv sync")
+    assert list_installed(project / ".venv") == ["timm-1"]
+
+
+def test_a_project_that_uv_does_not_manage_runs_on_the_build(user, project):
+    write(project / "pyproject.toml", (project / "pyproject.toml").read_text() + "managed = false\n")
+    assert on_cluster(user, project, f"uv run {WHERE}").stdout.startswith(f"{user.first_build}/")
