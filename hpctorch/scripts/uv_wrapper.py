@@ -27,6 +27,7 @@ FILE_NAME = "hpctorch-uv.py"
 PIP_PINS = "built-for-this-cluster.txt"
 UV_PINS = "built-for-this-cluster.uv.txt"
 GUARD = "_hpctorch_guard"
+BUILD_LINK = "hpctorch-build"
 INSTALLER = "hpctorch\n"
 # Nothing requires the backend, and torch must find its entry point in the build.
 UNLISTED = "hpctorch-mpi"
@@ -260,11 +261,26 @@ def parse_name(info: Path) -> str:
     return re.sub(r"[-_.]+", "-", info.name.partition("-")[0]).lower()
 
 
+def find_build_prefix(venv: Path) -> Path:
+    """Find the environment that a venv was made on."""
+    home = re.findall(r"^home = (.*)", (venv / "pyvenv.cfg").read_text("utf-8"), re.MULTILINE)[0]
+    return Path(home).parent
+
+
+def check_build(venv: Path) -> None:
+    """Stop if a venv's build is gone, and warn if another build is active."""
+    if not (venv / "pyvenv.cfg").exists() or not any(find_build_prefix(venv).glob("lib/python3.*/site-packages")):
+        fail(f"the build that {venv} was made on is gone. Delete that venv, and run the command again.")
+    build = (venv / BUILD_LINK).resolve()
+    active = Path(os.environ.get("HPCTORCH_BUILD", build)).resolve()
+    if build.exists() and build != active:
+        warn(f"{venv} stays on build {build.name}. To use the active build {active.name}, delete that venv.")
+
+
 def find_build_packages(venv: Path) -> dict[str, Path]:
     """Find the .dist-info folder of each package that a venv must take from its build."""
-    home = re.findall(r"^home = (.*)", (venv / "pyvenv.cfg").read_text("utf-8"), re.MULTILINE)[0]
     pinned = re.findall(r"^(\S+)==", (venv / PIP_PINS).read_text("utf-8"), re.MULTILINE)
-    infos = find_site_packages(Path(home).parent).glob("*.dist-info")
+    infos = find_site_packages(find_build_prefix(venv)).glob("*.dist-info")
     return {parse_name(info): info for info in infos if parse_name(info) in pinned}
 
 
@@ -405,6 +421,7 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
 
     venv = locate_environment(line, project)
     if is_on_a_build(venv):
+        check_build(venv)
         line = choose_python(line, venv)
     is_frozen = line.has("--frozen") or is_set("UV_FROZEN")
     skips_sync = line.command != "sync" and (line.has("--no-sync") or is_set("UV_NO_SYNC"))

@@ -156,3 +156,13 @@ def test_a_member_of_a_workspace_may_keep_the_lock_that_it_had_alone(user, proje
 def test_a_project_that_uv_does_not_manage_runs_on_the_build(user, project):
     write(project / "pyproject.toml", (project / "pyproject.toml").read_text() + "managed = false\n")
     assert on_cluster(user, project, f"uv run {WHERE}").stdout.startswith(f"{user.first_build}/")
+
+
+def test_a_venv_on_another_build_or_on_a_purged_one_is_named(user, project, tmp_path):
+    on_cluster(user, project, "uv sync")
+    said = on_cluster(user, project, f"HPCTORCH_BUILD={tmp_path}/newer uv sync").stderr
+    assert f"stays on build {user.first_build.name}. To use the active build newer, delete" in said
+
+    settings = project / ".venv/pyvenv.cfg"
+    write(settings, settings.read_text().replace("home = ", "home = /purged"))
+    assert "was made on is gone" in on_cluster(user, project, "uv sync --frozen", code=2).stderr
