@@ -87,7 +87,11 @@ def _note_additions_to_build(manifest: Manifest) -> list[str]:
 
 
 def _copy_patches(manifest: Manifest, build: Path, folder: Path) -> None:
+    """Copy the build's patches, and keep git from changing their line ends, which would change their hashes."""
     for package in manifest.packages.values():
         for patch in package.patches:
             with files.replacing(folder / patch.copy) as copy:
                 shutil.copyfile(from_manifest.find_patch(patch, build), copy)
+            attributes = (folder / patch.copy).with_name(".gitattributes")
+            if not attributes.exists():
+                files.write_text(attributes, "* -text\n")

@@ -63,7 +63,7 @@ def read_entries(record):
 
 def test_a_record_has_no_secret_and_no_private_path(author):
     written = {path.name: path.read_text() for path in author.record.rglob("*") if path.is_file()}
-    assert set(written) == {"pylock.toml", "manifest.json", "torch-1-fix.patch"}
+    assert set(written) == {"pylock.toml", "manifest.json", "torch-1-fix.patch", ".gitattributes"}
     for text in written.values():
         for private in (SECRET, author.folder.name, str(author.cache)):
             assert private not in text
@@ -78,7 +78,7 @@ def test_a_colleague_repeats_the_build_and_the_venv_elsewhere(author, tmp_path):
     colleague = User(tmp_path / "colleague", HUB_TOKEN="another", PIP_FIND_LINKS=str(author.index))
     colleague.env["PIP_CACHE_DIR"] = str(author.cache / "pip")
     commit(author.project)
-    colleague.run("git", "clone", author.project, "paper")
+    colleague.run("git", "clone", "--config", "core.autocrlf=true", author.project, "paper")
     command = ["repeat", "paper/hpctorch-record", "paper/.venv"]
     assert "give these keys again with --set: modules.use" in colleague.hpctorch(*command, code=2).stderr
 
