@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from hpctorch.secrets import redact
 
 _URL = re.compile(r"\b(?!file:)[a-z+]+://\S+")
+_SSH_URL = re.compile(r"(?:\w+\+)?ssh://(?:(?P<user>[^@/]*)@)?[^/]*(?P<path>/.*)")
 _PATH = re.compile(r"""/[^\s:'",;=]+""")
 # Some servers take their token as a folder's name. A commit's hash is no token.
 _TOKEN_IN_PATH = re.compile(r"/t/|/(?![0-9a-f]{40}/)(?=[\w-]*\d)[\w-]{16,}/")
@@ -38,19 +39,43 @@ def is_private_path(path: Path, private_folders: Collection[Path] = ()) -> bool:
 
 
 def mentions_private_path(text: str, private_folders: Collection[Path] = ()) -> bool:
+    """Tell whether a text has a private path of this machine, or an ssh URL that leads into a home."""
+    if any(_leads_into_a_home(url) for url in _URL.findall(text)):
+        return True
     paths = _PATH.findall(unquote(_URL.sub("", text)))
     return any(is_private_path(Path(f"/{path.lstrip('/')}"), private_folders) for path in paths)
 
 
+def _leads_into_a_home(url: str) -> bool:
+    """Tell whether an ssh URL names a home. At a forge, whose user is `git`, a folder named after a user is public."""
+    found = _SSH_URL.match(unquote(url))
+    if found is None or found["user"] == "git":
+        return False
+    return found["path"].startswith(("/home/", "/~")) or getpass.getuser() in found["path"].split("/")
+
+
+def mentions_token(text: str) -> bool:
+    """Tell whether a text has a URL whose path or query may hold a token."""
+    return any(_may_hold_token(url) for url in _URL.findall(text))
+
+
+def _may_hold_token(url: str) -> bool:
+    location, _, query = url.partition("://")[2].partition("#")[0].partition("?")
+    path = "/" + location.partition("/")[2]
+    return bool(query or (_TOKEN_IN_PATH.search(path) and not _PYPI_PATH.fullmatch(path)))
+
+
 def make_url_public(url: str) -> str | None:
-    """Return a URL without its password. Return None if it is a private path, or may hold a token elsewhere."""
+    """Return a URL without its password or this user's name. Return None if it is private, or may hold a token."""
     parts = urlsplit(url)
+    if mentions_private_path(url):
+        return None
     if parts.scheme == "file":
-        return None if mentions_private_path(url) else url
-    if parts.password or parts.scheme.startswith("http"):
+        return url
+    if parts.password or parts.scheme.startswith("http") or parts.username == getpass.getuser():
         parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
     public = parts.geturl()
-    if parts.query or _TOKEN_IN_PATH.search(parts.path) or redact(public) != public:
+    if _may_hold_token(public) or redact(public) != public:
         return None
     return public
 

@@ -150,7 +150,7 @@ class Locker:
             if path.is_relative_to(self.project):
                 return {"path": os.path.relpath(path, self.folder.resolve())}
         public = privacy.make_url_public(url)
-        if public is None and url.startswith("file:"):
+        if privacy.mentions_private_path(url):
             raise NotRepeatable("it is from a private file or folder outside the project")
         if public is None:
             raise NotRepeatable("its URL may hold a token")

@@ -23,7 +23,7 @@ _CHOICES = ("BLAS", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
 
 
 def make_portable(manifest: Manifest) -> dict[str, Any]:
-    """Return the content of a record's manifest.json. Each text that has a private path is hidden."""
+    """Return the content of a record's manifest.json. Each text with a private path or a token is hidden."""
     official = manifest.official
     if official:
         wheels = {name: replace(wheel, url="") for name, wheel in official.wheels.items()}
@@ -42,7 +42,7 @@ def make_portable(manifest: Manifest) -> dict[str, Any]:
     )
     workspace = Layout.around(Path(manifest.prefix).parent).root
     private_folders = [workspace] if Path(manifest.prefix).parent.name == manifest.id else []
-    content: dict[str, Any] = _hide_private_paths(asdict(portable), private_folders)
+    content: dict[str, Any] = _hide_private_texts(asdict(portable), private_folders)
     return content
 
 
@@ -80,12 +80,14 @@ def _drop_patches(section: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key != "patches"}
 
 
-def _hide_private_paths(content: Any, private_folders: Collection[Path]) -> Any:
+def _hide_private_texts(content: Any, private_folders: Collection[Path]) -> Any:
     if isinstance(content, dict):
-        return {key: _hide_private_paths(value, private_folders) for key, value in content.items()}
+        return {key: _hide_private_texts(value, private_folders) for key, value in content.items()}
     if isinstance(content, (list, tuple)):
-        return [_hide_private_paths(item, private_folders) for item in content]
+        return [_hide_private_texts(item, private_folders) for item in content]
     if isinstance(content, str) and privacy.mentions_private_path(content, private_folders):
+        return HIDDEN
+    if isinstance(content, str) and privacy.mentions_token(content):
         return HIDDEN
     return content
 
@@ -107,7 +109,9 @@ def list_limits(portable: dict[str, Any]) -> list[str]:
         if package["kind"] == "folder" and not package["is_its_commit"]:
             notes.append(f"{name} was built from a local folder with changes that were not committed.")
         if package["source"] == HIDDEN:
-            notes.append(f"{name} was built from a private path, so its `source` must come from --site or --set.")
+            notes.append(
+                f"{name} was built from a private path or URL, so its `source` must come from --site or --set."
+            )
     return notes
 
 

@@ -19,6 +19,7 @@ from support import (
 )
 
 SECRET = "hunter2-hunter2"
+TOKEN = "Zx81KqLmN0pQr7Tu"
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,7 @@ def author(tmp_path_factory):
         "setup": [f"export NOTE={SECRET}"],
         "conda": {"python": "3.11"},
         "torchvision": False,
+        "run_env": {"DATA": f"https://example.org/{TOKEN}/set", "CODE": "ssh://login.example.org/home/someone/code"},
     }
     author.sections["modules"]["load"] = ["GCC", "OpenMPI"]
     torch = {**author.sources, "patches": [str(patch)], "env": {"HUB_TOKEN": "$HUB_TOKEN"}}
@@ -65,12 +67,13 @@ def test_a_record_has_no_secret_and_no_private_path(author):
     written = {path.name: path.read_text() for path in author.record.rglob("*") if path.is_file()}
     assert set(written) == {"pylock.toml", "manifest.json", "torch-1-fix.patch", ".gitattributes"}
     for text in written.values():
-        for private in (SECRET, author.folder.name, str(author.cache)):
+        for private in (SECRET, TOKEN, "someone", author.folder.name, str(author.cache)):
             assert private not in text
     entries = read_entries(author.record)
     assert entries["paper"]["directory"] == {"path": "..", "editable": True}
     assert entries["inhouse"]["wheels"][0]["path"] == "inhouse-1-py3-none-any.whl"
-    assert "must come from --site or --set: modules.use, setup, torch.source" in author.said
+    keys = author.said.partition("must come from --site or --set: ")[2].partition(".\n")[0].split(", ")
+    assert {"modules.use", "setup", "torch.source", "run_env.DATA", "run_env.CODE"} <= set(keys)
     assert "not committed" not in author.said
 
 
