@@ -38,6 +38,7 @@ def repeat_record(repetition: Repetition, make_build: Callable[[Request], Path])
     recorded = from_manifest.read(repetition.record)
     purpose = str(repetition.record)
     validate_folder(repetition.venv, purpose)
+    pylock.validate_local_sources(lock, repetition.record)
 
     build = None
     if not repetition.update:

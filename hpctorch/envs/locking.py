@@ -121,25 +121,52 @@ class Locker:
         for name, sha256 in hashes.items():
             if name.endswith(".dist-info/METADATA") and sha256 != installed.get(name, sha256):
                 raise NotRepeatable("the package of that name on pip's indexes is another one")
-        if any(sha256 and installed.get(name) != sha256 for name, sha256 in hashes.items()):
+        if not _is_installed_from(package, wheel):
             self.notes.append(f"{package.name} was installed from another wheel than {wheel.name}, which is recorded.")
 
     def _describe_origin(self, package: Installed) -> Entry:
         """Turn a package's direct_url.json into the keys of its entry."""
-        origin = package.origin
+        origin = self._find_repository_of_clone(package) or package.origin
         source = self._locate(origin["url"])
         if origin.get("subdirectory"):
             source["subdirectory"] = origin["subdirectory"]
         if "vcs_info" in origin:
             vcs = origin["vcs_info"]
+            if "path" in source:
+                self._note_untracked_source(package, _parse_file_url(origin["url"]))
             return {"vcs": {"type": vcs["vcs"], **source, "commit-id": vcs["commit_id"]}}
         if "dir_info" in origin:
             if "path" not in source:
                 raise NotRepeatable("it is from a local folder outside the project")
-            self._note_uncommitted_changes(package, _parse_file_url(origin["url"]))
+            folder = _parse_file_url(origin["url"])
+            if not self._note_uncommitted_changes(package, folder):
+                self._note_untracked_source(package, folder)
             return {"directory": {**source, "editable": package.is_editable}}
-        hashes = origin.get("archive_info", {}).get("hashes") or self._hash_archive(package)
-        return {"version": package.version, "archive": {**source, "hashes": hashes}}
+        sha256 = self._hash_archive(package)
+        if "path" in source:
+            self._note_untracked_source(package, _parse_file_url(origin["url"]))
+        return {"version": package.version, "archive": {**source, "hashes": {"sha256": sha256}}}
+
+    def _find_repository_of_clone(self, package: Installed) -> Entry | None:
+        """Describe the repository behind `pip install -e git+URL`, whose clone is in the venv and so not in the next."""
+        if not package.is_editable:
+            return None
+        clone = _parse_file_url(package.origin["url"]).resolve()
+        if not clone.is_relative_to(self.venv.resolve()) or not clone.is_dir():
+            return None
+        url = _run_git(clone, "config", "--local", "remote.origin.url")
+        top = _run_git(clone, "rev-parse", "--show-toplevel")
+        if url is None or top is None or not Path(top).is_relative_to(self.venv.resolve()):
+            raise NotRepeatable("it is from a folder inside the venv")
+        self._note_uncommitted_changes(package, clone)
+        if url.startswith("/"):
+            url = Path(url).as_uri()
+        elif "://" not in url:
+            url = f"ssh://{url.replace(':', '/', 1)}"
+        origin = {"url": url, "vcs_info": {"vcs": "git", "commit_id": _run_git(clone, "rev-parse", "HEAD")}}
+        if clone != Path(top):
+            origin["subdirectory"] = str(clone.relative_to(top))
+        return origin
 
     def _locate(self, url: str) -> Entry:
         """Return the `path` or the `url` under which others find a file, a folder or a repository."""
@@ -156,13 +183,31 @@ class Locker:
             raise NotRepeatable("its URL may hold a token")
         return {"url": public}
 
-    def _hash_archive(self, package: Installed) -> dict[str, str]:
-        """Let pip hash a package's file, which uv does not do when it installs one."""
+    def _hash_archive(self, package: Installed) -> str:
+        """Return the SHA-256 of the file that a package was installed from. pip notes it in the venv, and uv does not."""
+        url = package.origin["url"]
+        noted: str | None = package.origin.get("archive_info", {}).get("hashes", {}).get("sha256")
+        if url.startswith("file:"):
+            file = _parse_file_url(url)
+            sha256 = files.compute_sha256(file)
+            if noted not in (None, sha256) or (file.suffix == ".whl" and not _is_installed_from(package, file)):
+                raise NotRepeatable(f"{file.name} has changed since it was installed")
+            return sha256
+        if noted:
+            return noted
         options = ["--no-build-isolation"] if package.needs_torch else []
-        hashes: dict[str, str] = self._look_up([package], *options)[package.name]["archive"]["hashes"]
-        return hashes
+        return str(self._look_up([package], *options)[package.name]["archive"]["hashes"]["sha256"])
 
-    def _note_uncommitted_changes(self, package: Installed, source: Path) -> None:
+    def _note_untracked_source(self, package: Installed, source: Path) -> None:
+        """Note a file or a folder in the project that a clone of the project lacks, such as one that git ignores."""
+        path = source.resolve().relative_to(self.project)
+        if not _run_git(self.project, "--literal-pathspecs", "ls-files", "--recurse-submodules", "--", str(path)):
+            self.notes.append(
+                f"{package.name} is from {path}, which is not in the project's git, so keep a copy of it."
+            )
+
+    def _note_uncommitted_changes(self, package: Installed, source: Path) -> bool:
+        """Note what git does not have of a folder, and tell whether there was any such thing."""
         paths = ["."]
         if self.folder.resolve().is_relative_to(source.resolve()):
             paths.append(f":(exclude,literal){self.folder.resolve()}")
@@ -175,6 +220,7 @@ class Locker:
             self.notes.append(
                 f"{package.name} is from a folder with changes that were not committed: {_list_briefly(changed)}."
             )
+        return bool(changed) or not status.ok
 
     def _note_edits(self, package: Installed) -> None:
         """Note the files of a package that were changed after it was installed."""
@@ -191,6 +237,20 @@ def list_files(entry: Entry) -> list[Entry]:
     if "sdist" in entry:
         return [entry["sdist"], *entry.get("wheels", ())]
     return list(entry.get("wheels", ()))
+
+
+def _is_installed_from(package: Installed, wheel: Path) -> bool:
+    installed = checksums.parse_record(files.read_text_or_empty(package.info / "RECORD"))
+    hashes = checksums.read_wheel_record(wheel)
+    return all(installed.get(name) == sha256 for name, sha256 in hashes.items() if sha256)
+
+
+def _run_git(folder: Path, *arguments: str) -> str | None:
+    """Return what git prints, or None if it fails."""
+    answer = Executor().capture("git", *arguments, cwd=folder)
+    if not answer.ok:
+        return None
+    return answer.out.rstrip("\n")
 
 
 def _parse_file_url(url: str) -> Path:

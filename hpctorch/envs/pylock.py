@@ -53,6 +53,23 @@ class Lock:
         files.write_text(folder / PYLOCK, heading + usage + tomli_w.dumps(content))
 
 
+def validate_local_sources(lock: Lock, folder: Path) -> None:
+    """Refuse a lock whose packages come from files or folders of the project that are not there."""
+    missing = []
+    for entry in lock.packages:
+        source = _get_direct_source(entry)
+        if source and "path" in source and not (folder.resolve() / source["path"]).exists():
+            missing.append(f"  {entry['name']}: {(folder / source['path']).resolve()}")
+    if missing:
+        heading = "the record needs these files or folders; put them there, or take their packages out of pylock.toml:"
+        raise UsageError("\n".join([heading, *missing]))
+
+
+def _get_direct_source(entry: Entry) -> Entry | None:
+    """Return the repository, folder or file of a package that is not from an index."""
+    return entry.get("vcs") or entry.get("directory") or entry.get("archive")
+
+
 def install(venv: Path, lock: Lock, folder: Path) -> None:
     """Install the packages that a venv still lacks. Relative paths in the lock start from `folder`."""
     missing = _list_missing(venv, lock)
@@ -115,7 +132,7 @@ def _install_from_source(venv: Path, entry: Entry, folder: Path) -> None:
 def _make_requirement(entry: Entry, folder: Path) -> str:
     """Make the line of a requirements file that installs exactly this entry."""
     name = entry["name"]
-    source = entry.get("vcs") or entry.get("directory") or entry.get("archive")
+    source = _get_direct_source(entry)
     if source is None:
         return f"{name}=={entry['version']}{_format_hashes(list_files(entry))}"
 

@@ -169,3 +169,36 @@ def test_record_overwrites_only_a_record_and_repeat_names_a_damaged_one(author, 
     assert "has no pylock.toml" in author.hpctorch("repeat", tmp_path, tmp_path / "venv", code=2).stderr
     write(tmp_path / "pylock.toml", "<<<<<<< HEAD\n")
     assert "pylock.toml is damaged" in author.hpctorch("repeat", tmp_path, tmp_path / "venv", code=2).stderr
+
+
+def test_local_sources_that_a_clone_lacks_are_named_by_record_and_by_repeat(author, tmp_path):
+    project = tmp_path / "project"
+    write(project / ".gitignore", "dist\nnested\n")
+    for name in ("nested", "library"):
+        write(project / name / "setup.py", f"import setuptools; setuptools.setup(name={name!r}, py_modules=[])")
+        write(project / name / ".gitignore", "*.egg-info\n")
+        commit(project / name)
+    wheels = [project / f"dist/{name}-1-py3-none-any.whl" for name in ("ignored", "rebuilt")]
+    for wheel in wheels:
+        make_wheel(wheel, {f"{wheel.name.partition('-')[0]}.py": ""})
+    commit(project)
+    venv = project / ".venv"
+    author.hpctorch("venv", venv)
+    author.run(link_commands(tmp_path / "commands") / "uv", "pip", "install", f"--python={venv}/bin/python", *wheels)
+    editables = ["-e", project / "nested", "-e", f"git+{(project / 'library').as_uri()}#egg=library"]
+    author.run(venv / "bin/pip", "install", "--no-build-isolation", *editables)
+    make_wheel(wheels[1], {"rebuilt.py": "newer = True"})
+
+    said = author.hpctorch("record", venv, "--out", project / "record").stdout
+    assert "ignored is from dist/ignored-1-py3-none-any.whl, which is not in the project's git" in said
+    assert "nested is from nested, which is not in the project's git" in said
+    assert "rebuilt 1 is left out, because rebuilt-1-py3-none-any.whl has changed since it was installed" in said
+    assert read_entries(project / "record")["library"]["vcs"]["path"] == "../library"
+
+    wheels[0].rename(tmp_path / "kept")
+    command = ["repeat", project / "record", tmp_path / "again"]
+    assert f"ignored: {wheels[0]}" in author.hpctorch(*command, code=2).stderr
+    (tmp_path / "kept").rename(wheels[0])
+    shutil.rmtree(venv)
+    author.hpctorch(*command)
+    assert list_installed(tmp_path / "again") == ["ignored-1", "library-0.0.0", "nested-0.0.0"]
