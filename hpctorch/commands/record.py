@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -25,6 +26,8 @@ def record_venv(venv: Path, folder: Path) -> str:
     build = venvs.find_build(venv)
     if build is None:
         raise UsageError(f"{venv} is not a venv that `hpctorch venv` has made")
+    if not build.is_dir():
+        raise UsageError(f"{venv} cannot be recorded, because its build {build} is gone")
     if (venv / UNFINISHED).exists():
         raise UsageError(f"{venv} lacks packages; run the command that made it again")
     _validate_folder(folder)
@@ -48,7 +51,9 @@ def record_venv(venv: Path, folder: Path) -> str:
     files.write_record(folder / MANIFEST, content)
     lines = [f"recorded build {manifest.id} and {len(entries)} packages of {venv} in {folder}"]
     lines += format_limits(notes)
-    lines.append(f"commit that folder, and make both again with: hpctorch repeat {quote(folder.name)} NEW_VENV")
+    lines.append(
+        f"commit that folder, and make both again with: hpctorch repeat {quote(os.path.relpath(folder))} NEW_VENV"
+    )
     return "\n".join(lines)
 
 

@@ -89,7 +89,8 @@ def describe_left_out(left_out: Sequence[LeftOut], built: Mapping[str, str]) -> 
             if not entry.is_constraint:
                 warnings.append(f"warning: {uv_wrapper.describe_missing_companion(entry.name)}")
             continue
-        from_the_build.append(entry.text)
+        # `uv export` gives each line a long marker.
+        from_the_build.append(entry.text.partition(";")[0].strip())
         if entry.name in built and not _admits(entry.specifier, built[entry.name]):
             warnings.append(_describe_other_release(entry, built[entry.name].partition("+")[0]))
     notes = []

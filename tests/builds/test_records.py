@@ -202,3 +202,9 @@ def test_local_sources_that_a_clone_lacks_are_named_by_record_and_by_repeat(auth
     shutil.rmtree(venv)
     author.hpctorch(*command)
     assert list_installed(tmp_path / "again") == ["ignored-1", "library-0.0.0", "nested-0.0.0"]
+
+
+def test_record_names_its_folder_and_a_build_that_is_gone(author, tmp_path):
+    assert "hpctorch repeat paper/hpctorch-record NEW_VENV" in author.said
+    (tmp_path / "hpctorch-build").symlink_to(tmp_path / "purged")
+    assert f"its build {tmp_path}/purged is gone" in author.hpctorch("record", tmp_path, code=2).stderr
