@@ -148,7 +148,7 @@ class Locker:
         return {"version": package.version, "archive": {**source, "hashes": {"sha256": sha256}}}
 
     def _find_repository_of_clone(self, package: Installed) -> Entry | None:
-        """Describe the repository behind `pip install -e git+URL`, whose clone is in the venv and so not in the next."""
+        """Describe the repository behind `pip install -e git+URL`. Its clone is in the venv, so no other has it."""
         if not package.is_editable:
             return None
         clone = _parse_file_url(package.origin["url"]).resolve()
@@ -184,7 +184,7 @@ class Locker:
         return {"url": public}
 
     def _hash_archive(self, package: Installed) -> str:
-        """Return the SHA-256 of the file that a package was installed from. pip notes it in the venv, and uv does not."""
+        """Return the SHA-256 of the file that a package is from. pip notes it in the venv, and uv does not."""
         url = package.origin["url"]
         noted: str | None = package.origin.get("archive_info", {}).get("hashes", {}).get("sha256")
         if url.startswith("file:"):
