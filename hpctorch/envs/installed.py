@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+import tomli
 from packaging.utils import canonicalize_name
 
 from hpctorch.envs import prefixes
@@ -17,6 +19,7 @@ from hpctorch.system import elf
 from hpctorch.system.files import read_text_or_empty
 
 _REQUIRES_TORCH = re.compile(r"^(?:Requires-Dist: )?torch\b(?![-_])", re.MULTILINE)
+_USES_TORCH = re.compile(r"\b(?:import|from) torch\b|find_package\(\s*Torch")
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,6 @@ def _read_dist_info(info: Path, venv: Path) -> Installed:
     for file in prefixes.list_record_files(info, venv):
         if file.endswith(".so") and elf.is_elf(venv / file):
             libraries += elf.read_needed_libraries(venv / file)
-    headers = read_text_or_empty(info / "METADATA").partition("\n\n")[0]
     links_torch = any(library.startswith(("libtorch", "libc10")) for library in libraries)
     return Installed(
         name,
@@ -80,9 +82,25 @@ def _read_dist_info(info: Path, venv: Path) -> Installed:
         info,
         origin,
         is_compiled_here=True,
-        needs_torch=links_torch or bool(_REQUIRES_TORCH.search(headers)),
+        needs_torch=links_torch or _may_import_torch_to_compile(info, origin),
         links_mpi=any(library.startswith("libmpi") for library in libraries),
     )
+
+
+def _may_import_torch_to_compile(info: Path, origin: dict[str, Any]) -> bool:
+    """Tell whether a package that requires torch may also need it to compile. Only a local folder can rule that out."""
+    headers = read_text_or_empty(info / "METADATA").partition("\n\n")[0]
+    if not _REQUIRES_TORCH.search(headers):
+        return False
+    if "dir_info" not in origin:
+        return True
+    folder = Path(unquote(urlsplit(origin["url"]).path), origin.get("subdirectory", ""))
+    try:
+        tools = tomli.loads(read_text_or_empty(folder / "pyproject.toml"))["build-system"]["requires"]
+    except (tomli.TOMLDecodeError, KeyError):
+        return True
+    recipes = read_text_or_empty(folder / "setup.py") + read_text_or_empty(folder / "CMakeLists.txt")
+    return bool(_REQUIRES_TORCH.search("\n".join(tools)) or _USES_TORCH.search(recipes))
 
 
 def _read_egg_link(link: Path) -> Installed:

@@ -111,3 +111,17 @@ def test_a_compiler_that_the_user_names_is_used(user, tmp_path):
     assert (
         "mpi.h: No such file" in user.run(tmp_path / "venv/bin/pip", "install", project, env={"CC": "gcc"}, code=1).text
     )
+
+
+def test_an_extension_that_needs_torch_only_to_run_is_compiled_with_its_own_build_tools(user, tmp_path):
+    project = write_mpi_extension(tmp_path / "ops")
+    write(project / "setup.py", "import iniconfig\n" + (project / "setup.py").read_text())
+    settings = """
+        build-system.requires = ["setuptools", "iniconfig"]
+        project = {name = "mpi_ops", version = "1", dependencies = ["torch"]}
+    """
+    write(project / "pyproject.toml", settings)
+    user.hpctorch("venv", tmp_path / "old")
+    user.run(tmp_path / "old/bin/pip", "install", project)
+    user.hpctorch("venv", tmp_path / "new", "--from", tmp_path / "old")
+    assert list_installed(tmp_path / "new") == ["mpi_ops-1"]
