@@ -272,7 +272,7 @@ def check_build(venv: Path) -> None:
     if not (venv / "pyvenv.cfg").exists() or not any(find_build_prefix(venv).glob("lib/python3.*/site-packages")):
         fail(f"the build that {venv} was made on is gone. Delete that venv, and run the command again.")
     build = (venv / BUILD_LINK).resolve()
-    active = Path(os.environ.get("HPCTORCH_BUILD", build)).resolve()
+    active = Path(os.environ.get("HPCTORCH_BUILD") or build).resolve()
     if build.exists() and build != active:
         warn(f"{venv} stays on build {build.name}. To use the active build {active.name}, delete that venv.")
 
