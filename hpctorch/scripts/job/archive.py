@@ -105,6 +105,14 @@ def provide_archive(roots: Sequence[str], stores: Sequence[str]) -> str:
     return _store_archive(entries, stores[-1], key)
 
 
+def find_earlier_archive(stores: Sequence[str]) -> str | None:
+    """Find the archive of an earlier job, which may be stale."""
+    for store in stores:
+        for path in glob.glob(f"{glob.escape(store)}/*-*.tar*"):
+            return path
+    return None
+
+
 def read_unpacked_size(path: str) -> int:
     """Return the bytes that an archive takes once it is unpacked. Its name is KEY-BYTES.tar or KEY-BYTES.tar.zst."""
     return int(os.path.basename(path).partition("-")[2].partition(".")[0])

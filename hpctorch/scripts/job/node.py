@@ -160,6 +160,7 @@ class Agent:
         self.requests: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self.folder = ""
         self.problem = ""
+        self.unpacked: str | None = None  # the archive that the copy is from
         self.witnesses = Witnesses()
         self.warned_at: dict[int, float] = {}
         self.output = threading.Lock()
@@ -227,11 +228,13 @@ class Agent:
             with contextlib.suppress(OSError):
                 os.rmdir(os.path.dirname(self.folder))
 
-    def unpack(self, path: str, stamps: dict[str, str]) -> str:
-        """Unpack the archive. Return why that is not possible, or an empty text."""
-        if self.problem:
+    def unpack(self, path: str) -> str:
+        """Unpack an archive, unless that is done already. Return why that is not possible, or an empty text."""
+        if self.problem or path == self.unpacked:
             return self.problem
         copy = os.path.join(self.folder, places.COPY)
+        self.unpacked = None
+        shutil.rmtree(copy, ignore_errors=True)
         try:
             local = os.path.dirname(os.path.dirname(self.folder))
             if os.statvfs(self.folder).f_flag & os.ST_NOEXEC:
@@ -243,12 +246,23 @@ class Agent:
             tar = subprocess.run(archive.make_unpack_command(path), cwd=copy, capture_output=True, check=False)
             if tar.returncode:
                 raise OSError(os.fsdecode(tar.stderr).partition("\n")[0] or f"tar exited with {tar.returncode}")
-            with open(os.path.join(self.folder, places.COPIED), "w") as file:
-                file.writelines(f"{stamp} {root}\n" for root, stamp in stamps.items())
         except OSError as error:
             shutil.rmtree(copy, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.join(self.folder, places.COPIED))
+            return str(error)
+        self.unpacked = path
+        return ""
+
+    def provide_copy(self, path: str, stamps: dict[str, str]) -> str:
+        """Unpack the current archive, and let the ranks use the copy. Return why that is not possible, if so."""
+        problem = self.unpack(path)
+        if problem:
+            return problem
+        marker = os.path.join(self.folder, places.COPIED)
+        try:
+            with open(f"{marker}.part", "w") as file:
+                file.writelines(f"{stamp} {root}\n" for root, stamp in stamps.items())
+            os.replace(f"{marker}.part", marker)
+        except OSError as error:
             return str(error)
         return ""
 
@@ -340,7 +354,9 @@ class Agent:
             except queue.Empty:
                 continue
             if kind == "unpack":
-                self.answer("unpacked", self.unpack(*arguments))
+                self.unpack(*arguments)
+            elif kind == "provide":
+                self.answer("unpacked", self.provide_copy(*arguments))
             elif kind == "warn":
                 self.pass_warning_on(arguments[0], is_from_slurm=arguments[1])
             elif kind == "ask for stacks":

@@ -179,6 +179,10 @@ class Supervisor:
         path = ""
         stamps = {}
         if self.agents.count > 1 and self.arguments.local != "false" and self.agents.are_running:
+            earlier = archive.find_earlier_archive(list_archive_stores())
+            if earlier:
+                # It is usually still current, so the nodes unpack it while that is checked. No rank can use it yet.
+                self.agents.send("unpack", earlier)
             for root in roots:
                 with contextlib.suppress(OSError):  # made later, this folder would look like a new package
                     os.mkdir(f"{root}/site-packages/__pycache__")
@@ -191,7 +195,7 @@ class Supervisor:
         if self.agents.srun and len(started) < self.agents.count:
             say("warning: srun could not start hpctorch's step, so there is no copy on the nodes, and no stacks")
         elif path:
-            self.agents.send("unpack", path, stamps)
+            self.agents.send("provide", path, stamps)
             self._report_unpacking(self.agents.collect("unpacked", START_SECONDS))
 
     def _report_unpacking(self, problems: dict[str, str]) -> None:
