@@ -1,18 +1,23 @@
 """The handler of `sbatch`."""
 
 import argparse
+import contextlib
 import os
 import sys
+from pathlib import Path
 
 from hpctorch.cli import options
 from hpctorch.commands import sbatch, training
 from hpctorch.errors import UsageError
+from hpctorch.plan.layout import Layout
+from hpctorch.site import lookup
 from hpctorch.site.detect import detect_site
+from hpctorch.workspace import history
 
 
 def handle_sbatch(arguments: argparse.Namespace) -> None:
     if arguments.run and not arguments.site and os.environ.get("HPCTORCH_BUILD"):
-        arguments.site = _detect_site_or_use_local()
+        arguments.site = _choose_site_for_job(Path(os.environ["HPCTORCH_BUILD"]))
     profile = options.load_profile(arguments, with_remembered_inputs=not arguments.portable)
     if arguments.run:
         choice = training.BuildChoice(arguments.workspace, arguments.build, arguments.venv)
@@ -30,13 +35,17 @@ def handle_sbatch(arguments: argparse.Namespace) -> None:
         print(sbatch.make_build_script(profile, words), end="")
 
 
-def _detect_site_or_use_local() -> str:
-    """Return this machine's site, or else `local`, because a user of someone else's build needs no profile."""
-    try:
+def _choose_site_for_job(build: Path) -> str:
+    """Return this machine's site, or else the one for which this user has made the build.
+
+    The last resort is `local`, because a user of someone else's build needs no profile.
+    """
+    with contextlib.suppress(UsageError):
         return detect_site(os.environ)
-    except UsageError:
-        print(
-            "no profile recognises this machine, so give the job's options with --set slurm.NAME=VALUE",
-            file=sys.stderr,
-        )
-        return "local"
+    for site, workspace in history.read().workspaces:
+        if Path(workspace) == Layout.around(build).root and site in lookup.find_all_sites(os.environ):
+            print(f"the active build is of the site {site}", file=sys.stderr)
+            return site
+    advice = "give the job's options with --site or with --set slurm.NAME=VALUE"
+    print(f"no profile recognises this machine, so {advice}", file=sys.stderr)
+    return "local"

@@ -96,6 +96,13 @@ def test_hpctorch_stays_at_hand_and_prints_a_job_for_the_active_venv(user):
     assert user.run("bash", "-c", f"{activate}; unset VIRTUAL_ENV; deactivate").text == ""
 
 
+def test_a_job_for_ones_own_active_build_has_the_request_of_that_builds_site(user, tmp_path):
+    write(tmp_path / "test.yaml", f"extends: {user.site}\nslurm: {{partition: mine, time: 5}}")
+    script = f". {user.venv}/bin/activate; hpctorch sbatch --run true"
+    assert "--partition=mine" in user.run("bash", "-c", script, env={"HPCTORCH_SITES": str(tmp_path)}).stdout
+    assert "no profile recognises this machine" in user.run("bash", "-c", script).stderr
+
+
 def test_modules_stay_when_the_build_is_already_loaded_and_the_module_runs_the_hooks(user):
     load = f". {LMOD}/init/bash; module use {user.folder}/modules {user.workspace}/modulefiles"
     script = f"{load}; module load ffmpeg pytorch/{user.first.name}; . {user.venv}/bin/activate; echo $FFMPEG $HOOKED"
