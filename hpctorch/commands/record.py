@@ -13,8 +13,8 @@ from hpctorch.envs.installed import list_installed
 from hpctorch.envs.locking import Locker
 from hpctorch.envs.pylock import PYLOCK, Lock
 from hpctorch.errors import UsageError
-from hpctorch.scripts import uv_wrapper
 from hpctorch.scripts.shells import UNFINISHED
+from hpctorch.scripts.uv.environment import is_only_listed
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
 from hpctorch.workspace import from_manifest, portable, venvs
@@ -39,7 +39,7 @@ def record_venv(venv: Path, folder: Path) -> str:
     for package in list_installed(venv):
         if package.name not in manifest.protected:
             packages.append(package)
-        elif not uv_wrapper.is_only_listed(package.info):
+        elif not is_only_listed(package.info):
             raise UsageError(f"{venv} has a {package.name} of its own, which hides the build's; uninstall it first")
     with tempfile.TemporaryDirectory() as scratch:
         locker = Locker(venv, folder, _find_project(folder), Path(scratch))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpctorch.commands.record import format_limits
-from hpctorch.commands.venv import making_venv, validate_folder
+from hpctorch.commands.venv import CheckedBuild, making_venv, validate_folder
 from hpctorch.envs import pylock
 from hpctorch.errors import BuildError
 from hpctorch.finding import select_faults
@@ -16,7 +16,7 @@ from hpctorch.plan.layout import Layout
 from hpctorch.site import lookup
 from hpctorch.site.load import load_site_profile
 from hpctorch.site.profile import Profile
-from hpctorch.workspace import from_manifest, history, portable, standing
+from hpctorch.workspace import from_manifest, history, portable
 from hpctorch.workspace.manifest import MANIFEST, Manifest
 from hpctorch.workspace.request import Pinned, Request
 
@@ -46,7 +46,8 @@ def repeat_record(repetition: Repetition, make_build: Callable[[Request], Path])
     if build is None:
         request = _make_request(repetition, recorded)
         history.remember(request.profile)
-        build = make_build(request)
+        folder = make_build(request)
+        build = CheckedBuild.check(folder, Manifest.read(folder))
     with making_venv(build, repetition.venv, purpose) as notes:
         pylock.install(repetition.venv, lock, repetition.record)
         notes += format_limits(list(lock.notes))
@@ -69,15 +70,17 @@ def _list_builds(workspace: Path) -> list[Path]:
     return sorted(path.parent for path in Layout(workspace).builds.glob(f"*/{MANIFEST}"))
 
 
-def _find_same_build(recorded: Manifest, builds: Sequence[Path]) -> Path | None:
+def _find_same_build(recorded: Manifest, builds: Sequence[Path]) -> CheckedBuild | None:
     """Find a sound build that is the same as the recorded one."""
     for build in builds:
         try:
             manifest = Manifest.read(build)
         except (BuildError, OSError):
             continue
-        if portable.is_same_build(manifest, recorded) and not select_faults(standing.list_concerns(build, manifest)):
-            return build
+        if portable.is_same_build(manifest, recorded):
+            checked = CheckedBuild.check(build, manifest)
+            if not select_faults(checked.concerns):
+                return checked
     return None
 
 

@@ -14,12 +14,13 @@ from hpctorch.cluster import shell
 from hpctorch.envs import guard, requirements, venv_pip
 from hpctorch.envs.installed import Installed, list_installed
 from hpctorch.errors import BuildError, UsageError
+from hpctorch.finding import Finding
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
 from hpctorch.publish import venv_scripts
 from hpctorch.publish.activation import RUN_SCRIPT
-from hpctorch.scripts import uv_wrapper
 from hpctorch.scripts.shells import UNFINISHED
+from hpctorch.scripts.uv.environment import BUILD_LINK, list_build_packages_in
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
 from hpctorch.workspace import standing, venvs
@@ -38,14 +39,28 @@ class VenvContents:
         return bool(self.files or self.earlier or self.has_kernel)
 
 
+@dataclass(frozen=True)
+class CheckedBuild:
+    """A build whose files have just been compared with its seal."""
+
+    folder: Path
+    manifest: Manifest
+    concerns: list[Finding]
+
+    @classmethod
+    def check(cls, folder: Path, manifest: Manifest) -> CheckedBuild:
+        return cls(folder, manifest, standing.list_concerns(folder, manifest))
+
+
 def create_venv(build: Path, folder: Path, contents: VenvContents) -> str:
     """Create a venv on a build, and return the message for the user."""
     _validate_files(contents)
     earlier = []
     if contents.earlier:
         earlier = list_installed(contents.earlier)
-    with making_venv(build, folder, purpose=str(contents.earlier or "")) as notes:
-        notes += _install_contents(folder, Manifest.read(build), contents, earlier)
+    manifest = Manifest.read(build)
+    with making_venv(CheckedBuild.check(build, manifest), folder, purpose=str(contents.earlier or "")) as notes:
+        notes += _install_contents(folder, manifest, contents, earlier)
     return "\n".join(notes)
 
 
@@ -57,13 +72,14 @@ def extend_venv(build: Path, folder: Path, contents: VenvContents) -> str:
 
 
 @contextlib.contextmanager
-def making_venv(build: Path, folder: Path, purpose: str) -> Iterator[list[str]]:
+def making_venv(checked: CheckedBuild, folder: Path, purpose: str) -> Iterator[list[str]]:
     """Create a venv for the caller to fill, and yield the lines of the message for the user.
 
     If filling fails, the venv stays, and a later call with the same `purpose` goes on with it. Nothing of the workspace
     is read but this build, which may be all that the user can read.
     """
-    manifest = Manifest.read(build)
+    build = checked.folder
+    manifest = checked.manifest
     if (build / RUN_SCRIPT).exists():
         by_hand = f"{build / RUN_SCRIPT} python -m venv --system-site-packages DIR"
         raise UsageError(f"this build runs in a container, so make the venv in there: {by_hand}")
@@ -71,8 +87,7 @@ def making_venv(build: Path, folder: Path, purpose: str) -> Iterator[list[str]]:
     is_resumed = (folder / UNFINISHED).exists()
     if is_resumed and venvs.find_build(folder) != build:
         raise UsageError(f"{folder} was begun on another build; delete it, or choose a new folder")
-    concerns = standing.list_concerns(build, manifest)
-    for concern in concerns:
+    for concern in checked.concerns:
         if concern.name == standing.DAMAGED:
             raise BuildError(
                 f"build {manifest.id} is damaged: {concern.summary}; its `hpctorch build` command repairs it"
@@ -82,7 +97,7 @@ def making_venv(build: Path, folder: Path, purpose: str) -> Iterator[list[str]]:
         _create_empty_venv(folder, build, manifest)
         files.write_text(folder / UNFINISHED, fingerprint(purpose))
         venvs.register(Layout.around(build), build.name, folder)
-    notes = [str(concern) for concern in concerns]
+    notes = [str(concern) for concern in checked.concerns]
     try:
         yield notes
     except BuildError as error:
@@ -120,9 +135,9 @@ def _create_empty_venv(folder: Path, build: Path, manifest: Manifest) -> None:
         executor.output(prefix / "bin/python", "-I", "-m", "venv", "--system-site-packages", "--without-pip", folder)
         files.write_text(folder / ".gitignore", "*\n")
         venv_scripts.write(folder, build, prefix, manifest.profile.get("modules", {}).get("load", ()))
-        files.replace_symlink(folder / venvs.BUILD_LINK, build)
+        files.replace_symlink(folder / BUILD_LINK, build)
         guard.guard(folder, prefix, manifest.protected, _find_compilers(build, manifest, executor))
-        uv_wrapper.list_build_packages_in(folder)
+        list_build_packages_in(folder)
     except BaseException:
         # Empty the folder, so that the same command can be tried again.
         for path in list(folder.glob("*")):

@@ -12,12 +12,12 @@ from pathlib import Path
 from hpctorch import scripts
 from hpctorch.envs import prefixes
 from hpctorch.plan import versions
-from hpctorch.scripts import uv_wrapper
+from hpctorch.scripts.uv import environment
 from hpctorch.system import files
 
-PIP_PINS = uv_wrapper.PIP_PINS
-UV_PINS = uv_wrapper.UV_PINS
-MODULE = uv_wrapper.GUARD
+PIP_PINS = environment.PIP_PINS
+UV_PINS = environment.UV_PINS
+MODULE = environment.GUARD
 # In a seal, the guard's files stand under this name.
 PACKAGE = "hpctorch-guard"
 # For hpctorch's own installs, which the guard must not stop.

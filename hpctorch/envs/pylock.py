@@ -15,7 +15,7 @@ from packaging.pylock import Pylock, PylockValidationError
 from uv import find_uv_bin
 
 from hpctorch.envs import venv_pip
-from hpctorch.envs.installed import list_installed
+from hpctorch.envs.installed import Installed, list_installed
 from hpctorch.envs.locking import Entry, list_files
 from hpctorch.errors import UsageError
 from hpctorch.system import files
@@ -85,13 +85,16 @@ def install(venv: Path, lock: Lock, folder: Path) -> None:
 
 
 def _list_missing(venv: Path, lock: Lock) -> list[Entry]:
-    present = {package.name: package.version for package in list_installed(venv)}
-    missing = []
-    for entry in lock.packages:
-        name = entry["name"]
-        if name not in present or present[name] != entry.get("version", present[name]):
-            missing.append(entry)
-    return missing
+    present = {package.name: package for package in list_installed(venv)}
+    return [entry for entry in lock.packages if not _is_installed(entry, present.get(entry["name"]))]
+
+
+def _is_installed(entry: Entry, package: Installed | None) -> bool:
+    if package is None:
+        return False
+    if "vcs" in entry:
+        return bool(package.origin.get("vcs_info", {}).get("commit_id") == entry["vcs"]["commit-id"])
+    return bool(package.version == entry.get("version", package.version))
 
 
 def _has_wheel_urls(entry: Entry) -> bool:

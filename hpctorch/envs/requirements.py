@@ -14,7 +14,8 @@ from packaging.specifiers import SpecifierSet
 from hpctorch import data
 from hpctorch.envs import venv_pip
 from hpctorch.envs.installed import Installed, list_installed
-from hpctorch.scripts import pip_filter, uv_wrapper
+from hpctorch.scripts import pip_filter
+from hpctorch.scripts.uv.lock import describe_missing_companion
 from hpctorch.secrets import redact
 from hpctorch.system import files
 
@@ -87,7 +88,7 @@ def describe_left_out(left_out: Sequence[LeftOut], built: Mapping[str, str]) -> 
     for entry in left_out:
         if entry.name in companions and entry.name not in built:
             if not entry.is_constraint:
-                warnings.append(f"warning: {uv_wrapper.describe_missing_companion(entry.name)}")
+                warnings.append(f"warning: {describe_missing_companion(entry.name)}")
             continue
         # `uv export` gives each line a long marker.
         from_the_build.append(entry.text.partition(";")[0].strip())

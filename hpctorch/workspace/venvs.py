@@ -7,11 +7,9 @@ from pathlib import Path
 
 from hpctorch.plan.identity import fingerprint
 from hpctorch.plan.layout import Layout
+from hpctorch.scripts.uv.environment import BUILD_LINK
 from hpctorch.system import files
 from hpctorch.workspace import migrations
-
-# In a venv, this link leads to its build.
-BUILD_LINK = "hpctorch-build"
 
 
 def register(layout: Layout, build_id: str, venv: Path) -> None:
