@@ -44,10 +44,17 @@ def run(*command):
 def time_job(lines):
     """Run a batch script, and return the seconds from its first line to the last rank's first step."""
     Path("job").write_text(f"#!/bin/bash\necho started $EPOCHREALTIME\n{lines}\n")
-    run("sbatch", "--wait", "--nodes=2", "--ntasks-per-node=1", "--mem=6G", "--time=10", "--output=log", "job")
+    request = ["--nodes=2", "--ntasks-per-node=1", "--mem=6G", "--time=10", "--output=log"]
+    job = run("sbatch", "--parsable", *request, "job").strip()
+    # sbatch --wait would ask only every 32 s.
+    while job in run("squeue", "--noheader", "--format=%i").split():
+        time.sleep(1)
+    os.sync()
     log = Path("log").read_text()
     started, *stepped = map(float, re.findall(r"(?:started|stepped) ([\d.]+)", log))
     assert len(stepped) == 2, log
+    if "srun: error" in log:
+        print(f"a job has failed after its first step:\n{log}")
     return max(stepped) - started
 
 

@@ -104,11 +104,8 @@ def _has_wheel_urls(entry: Entry) -> bool:
 
 
 def _install_with_uv(venv: Path, entries: Sequence[Entry]) -> None:
-    """Install wheels straight from their URLs, unless pip's settings send every download to a mirror."""
+    """Install wheels from uv's cache, or else straight from their URLs. Those that fail are left to pip."""
     if not entries:
-        return
-    settings = Executor().capture(venv / "bin/python", "-m", "pip", "config", "list").out
-    if re.search(r"\.(index-url|no-index)=", settings):
         return
     # The user's settings for uv are for resolving, which this does not do.
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_") or name == "UV_CACHE_DIR"}
@@ -116,8 +113,18 @@ def _install_with_uv(venv: Path, entries: Sequence[Entry]) -> None:
     options = ["--no-config", "--no-deps", "--link-mode=copy", "--compile-bytecode", "--preview-features=pylock"]
     with tempfile.TemporaryDirectory() as scratch:
         Lock(entries).write(Path(scratch))
-        command = [find_uv_bin(), "pip", "install", *options, f"--python={venv}/bin/python"]
-        venv_pip.run_visibly([*command, f"--requirements={scratch}/{PYLOCK}"], {**env, "UV_HTTP_RETRIES": "1"})
+        command: list[str] = [find_uv_bin(), "pip", "install", *options, f"--python={venv}/bin/python"]
+        command.append(f"--requirements={scratch}/{PYLOCK}")
+        # A file with the recorded hash cannot be stale, so no server is asked whether it has changed.
+        is_cached = venv_pip.run_visibly([*command, "--offline", "-qq"], env)
+        if not is_cached and not _uses_mirror(venv):
+            venv_pip.run_visibly(command, {**env, "UV_HTTP_RETRIES": "1"})
+
+
+def _uses_mirror(venv: Path) -> bool:
+    """Tell whether pip's settings replace its default index."""
+    settings = Executor().capture(venv / "bin/python", "-m", "pip", "config", "list").out
+    return bool(re.search(r"\.(index-url|no-index)=", settings))
 
 
 def _install_from_source(venv: Path, entry: Entry, folder: Path) -> None:

@@ -162,6 +162,24 @@ def test_pip_and_uv_read_the_lock_themselves(author, tmp_path):
         assert list_installed(tmp_path / name) == ["iniconfig-2.0.0"]
 
 
+def test_a_cached_wheel_needs_no_index_but_must_have_the_recorded_hash(author, tmp_path):
+    author.hpctorch("venv", tmp_path / "venv")
+    author.run(tmp_path / "venv/bin/pip", "install", "iniconfig==2.0.0")
+    record = tmp_path / "record"
+    author.hpctorch("record", tmp_path / "venv", "--out", record)
+    cache = {"UV_CACHE_DIR": str(tmp_path / "cache")}
+    without_index = {**cache, "PIP_NO_INDEX": "1"}
+    author.hpctorch("repeat", record, tmp_path / "cold", env=without_index, code=1)
+    author.hpctorch("repeat", record, tmp_path / "cold", env=cache)
+    author.hpctorch("repeat", record, tmp_path / "warm", env=without_index)
+    assert list_installed(tmp_path / "warm") == ["iniconfig-2.0.0"]
+
+    sha256 = read_entries(record)["iniconfig"]["wheels"][0]["hashes"]["sha256"]
+    write(record / "pylock.toml", (record / "pylock.toml").read_text().replace(sha256, "0" * 64))
+    author.hpctorch("repeat", record, tmp_path / "wrong", env=cache, code=1)
+    assert list_installed(tmp_path / "wrong") == []
+
+
 def test_record_overwrites_only_a_record_and_repeat_names_a_damaged_one(author, tmp_path):
     own = write(tmp_path / "manifest.json", json.dumps({"name": "a web page"}))
     assert "is not part of a record" in author.hpctorch("record", author.venv, "--out", tmp_path, code=2).stderr

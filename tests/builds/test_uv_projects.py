@@ -59,6 +59,7 @@ def test_one_lock_serves_the_cluster_and_the_laptop(user, project, tmp_path):
     said = on_cluster(user, project, f"{fix}; uv sync; uv run {WHERE}")
     assert "hpctorch" not in said.stderr
     assert "- torch" not in said.stderr
+    assert on_cluster(user, project, "uv run true").text == ""
     assert said.stdout.startswith(f"{user.first_build}/")
 
     laptop = shutil.copytree(project, tmp_path / "laptop", ignore=shutil.ignore_patterns(".venv"))

@@ -76,10 +76,13 @@ def sync_without_torch(uv: Uv, line: CommandLine, venv: Path, locked: list[Locke
         for info in filter(environment.is_only_listed, installed):
             shutil.rmtree(info, ignore_errors=True)
 
+    words = [*sync.words, *[f"--no-install-package={name}" for name in sorted(skipped)]]
     caller = dict(os.environ)
     environment.use_compiler_wrappers(venv)
     try:
-        uv.run([*sync.words, *[f"--no-install-package={name}" for name in sorted(skipped)]])
+        # `uv run` says nothing if the venv is up to date.
+        if line.command != "run" or uv.ask(*words, "--check").returncode:
+            uv.run(words)
     finally:
         environment.list_build_packages_in(venv)
         os.environ.clear()
@@ -110,7 +113,7 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
             uv.hand_over(line.words)
         uv.run(line.add("--no-sync").words)
     elif not (line.has(*LEAVE_THE_LOCK) or is_frozen or skips_sync or is_set("UV_LOCKED")):
-        uv.run(["lock", *uv.select_options("lock", line.options)])
+        uv.run(["lock", "--quiet", *uv.select_options("lock", line.drop("--quiet", "--verbose").options)])
 
     # With an older uv, only the lock that has now appeared shows the root of a workspace.
     project = find_project(uv, line) or project
