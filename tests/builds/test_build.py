@@ -104,7 +104,7 @@ def test_activation_loads_the_modules_and_keeps_text_as_text(user):
     assert env["LOADEDMODULES"] == "GCC/12.2.0:OpenMPI/4.1.4"
     assert env["GREETING"] == env["FROM_SETUP"] == AWKWARD
     assert env["PWD"] == str(user.folder)
-    assert env["PATH"].startswith(f"{user.first_build}/env/bin:")
+    assert env["PATH"].startswith(f"{user.first_build}/bin:{user.first_build}/env/bin:")
     assert not (user.folder / "pwned").exists()
 
 
