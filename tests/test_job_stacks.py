@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpctorch.scripts.job import node, slurm, stacks
+from hpctorch.scripts.job import sampling, slurm, stacks
 from hpctorch.scripts.job.stacks import Frame, Sample
 
 C10D = "/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
@@ -51,6 +51,6 @@ def test_a_jobs_name_and_paths_may_hold_spaces():
 
 
 def test_a_watch_takes_the_time_that_is_left_for_it():
-    pauses = node.choose_pauses(120)
-    assert len(set(pauses)) == node.SAMPLES
+    pauses = sampling.choose_pauses(120)
+    assert len(set(pauses)) == sampling.SAMPLES
     assert sum(pauses) == pytest.approx(120)

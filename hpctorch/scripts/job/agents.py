@@ -12,6 +12,9 @@ import threading
 import time
 from typing import Any
 
+# The folder that holds this package.
+TOOLS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+START_SECONDS = 600
 # The job's options for its tasks would not suit a step with one task on each node.
 TASK_VARIABLES = (
     "SLURM_NTASKS",
@@ -40,8 +43,7 @@ class Agents:
         shape = [f"--nodes={self.count}", f"--ntasks={self.count}", "--ntasks-per-node=1"]
         options = ["--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--quiet"]
         python = [f"{sys.base_prefix}/bin/python3", "-I", "-S", "-c", STARTER]
-        package_parent = os.path.dirname(os.path.dirname(__file__))
-        command = ["srun", "--job-name=hpctorch", *shape, *options, *python, package_parent, str(kill_wait)]
+        command = ["srun", "--job-name=hpctorch", *shape, *options, *python, TOOLS, str(kill_wait)]
         kept = {name: value for name, value in env.items() if not name.startswith(TASK_VARIABLES)}
         # In a session of its own, srun does not pass on a signal that was meant for the batch script.
         self.srun = subprocess.Popen(

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import hashlib
 import os
 import queue
 import re
 import signal
 import subprocess
 import sys
-import sysconfig
 import threading
 import time
-from typing import Any, Sequence
+from typing import Any
 
-from . import archive, places, slurm, stacks, startup
-from .agents import Agents
+from . import copying, places, slurm, stacks
+from .agents import START_SECONDS, TOOLS, Agents
+from .log import measure_log, say
 from .node import STACK_REQUEST, WARNINGS
+from .options import parse_arguments
 
-TOOLS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 WRAPPER = "hpctorch-run"
 # Before this release, the agents' step would keep memory from the user's step.
 FIRST_SLURM_WITH_OVERLAP = (22, 5)
-START_SECONDS = 600
 ANSWER_SECONDS = 5
 # The ranks are watched for a sixth of the time limit, up to this long. On request, they are watched more briefly.
 LONGEST_WATCH_SECONDS = 120
@@ -33,57 +31,6 @@ LAST_SECONDS = 8
 LISTED_CRASHES = 4
 QUERY_ATTEMPTS = 3
 CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
-
-
-def say(*lines: str) -> None:
-    sys.stderr.write("".join(f"hpctorch: {line}\n" for line in lines))
-    sys.stderr.flush()
-
-
-def parse_count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("it must be a whole number, 1 or more")
-    return int(text)
-
-
-def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "hpctorch-job",
-        description="Run a job's launcher, as in: hpctorch-job srun hpctorch-run python train.py",
-        allow_abbrev=False,
-    )
-    parser.add_argument(
-        "--rounds", type=parse_count, metavar="N", help="continue after the time limit, in at most N jobs"
-    )
-    parser.add_argument("--ranks-per-task", type=parse_count, metavar="N", help="for a command such as torchrun")
-    parser.add_argument("--local", metavar="DIR", help="the node-local folder for the copy, or `false` for no copy")
-    parser.add_argument("--no-doctor", action="store_true", help="neither check torch nor set the network's variables")
-    parser.add_argument("command", nargs=argparse.REMAINDER, help="the launcher and its arguments")
-    arguments = parser.parse_args(words)
-    if not arguments.command:
-        parser.error("the launcher's command is missing")
-    if arguments.rounds and "SLURM_JOB_ID" not in os.environ:
-        parser.error("--rounds works only inside a Slurm job")
-    return arguments
-
-
-def list_library_folders() -> list[str]:
-    """List the folders, such as PREFIX/lib/python3.12, of this Python and of its venv."""
-    return list(dict.fromkeys([sysconfig.get_path("stdlib"), os.path.dirname(sysconfig.get_path("purelib"))]))
-
-
-def list_archive_stores() -> list[str]:
-    """List the folders for the archive. In the venv or the build, it is deleted with what it is a copy of."""
-    home = sys.prefix if sys.prefix != sys.base_prefix else os.path.dirname(TOOLS)
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    stores = [f"{cache}/hpctorch/archives/{hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:16]}"]
-    if os.stat(home).st_uid == os.geteuid():
-        stores.insert(0, f"{home}/.hpctorch-archive")
-    return stores
-
-
-def measure_log() -> int:
-    return os.fstat(1).st_size + os.fstat(2).st_size
 
 
 class Supervisor:
@@ -174,37 +121,15 @@ class Supervisor:
             self.agents.start(self.env, self.kill_wait)
 
     def _copy_to_nodes(self) -> None:
-        """Give each node a copy of the Python packages, if the job has several nodes."""
-        roots = [*list_library_folders(), TOOLS]
-        path = ""
-        stamps = {}
+        """Wait for the agents, and give each node a copy of the Python packages if the job has several nodes."""
+        packed = None
         if self.agents.count > 1 and self.arguments.local != "false" and self.agents.are_running:
-            earlier = archive.find_earlier_archive(list_archive_stores())
-            if earlier:
-                # It is usually still current, so the nodes unpack it while that is checked. No rank can use it yet.
-                self.agents.send("unpack", earlier)
-            for root in roots:
-                with contextlib.suppress(OSError):  # made later, this folder would look like a new package
-                    os.mkdir(f"{root}/site-packages/__pycache__")
-            stamps = {root: startup.read_stamp(root) for root in roots}
-            try:
-                path = archive.provide_archive(roots, list_archive_stores())
-            except OSError as error:
-                say(f"warning: the job runs from the shared file system, because packing has failed: {error}")
+            packed = copying.prepare_copy(self.agents)
         started = self.agents.collect("started", START_SECONDS)
         if self.agents.srun and len(started) < self.agents.count:
             say("warning: srun could not start hpctorch's step, so there is no copy on the nodes, and no stacks")
-        elif path:
-            self.agents.send("provide", path, stamps)
-            self._report_unpacking(self.agents.collect("unpacked", START_SECONDS))
-
-    def _report_unpacking(self, problems: dict[str, str]) -> None:
-        nodes_by_problem: dict[str, list[str]] = {}
-        for node, problem in problems.items():
-            if problem:
-                nodes_by_problem.setdefault(problem, []).append(node)
-        for problem, nodes in nodes_by_problem.items():
-            say(f"warning: on {stacks.format_nodes(nodes)}, the job runs from the shared file system: {problem}")
+        elif packed:
+            copying.hand_out_copy(self.agents, *packed)
 
     def _ask_doctor(self) -> str:
         """Return the shell lines of `hpctorch doctor --export`, which also end the job if torch has a fault."""
