@@ -92,6 +92,14 @@ def test_no_other_command_installs_a_torch(user, project):
     assert list_installed(project / ".venv") == ["timm-1"]
 
 
+def test_packages_for_one_run_do_not_bring_a_second_torch(user, project):
+    for packages in ("linter", "'timm>0,<9'"):
+        assert on_cluster(user, project, f"uv run --with {packages} {WHERE}").stdout.startswith(f"{user.first_build}/")
+    write(project / "more.txt", "linter\ntimm\n")
+    for options in ("--with linter,timm", "-q --extra figures -w torchvision", "--with-requirements more.txt"):
+        assert "would install a second torch" in on_cluster(user, project, f"uv run {options} true", code=2).stderr
+
+
 def test_an_extra_of_torch_is_installed(user, project):
     write(project / "pyproject.toml", (project / "pyproject.toml").read_text().replace('["plots"]', "[]"))
     on_cluster(user, project, "uv add 'torch[drawing]'")

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import MutableMapping
 
 from .program import fail, warn
 
@@ -78,6 +79,13 @@ def list_build_packages_in(venv: Path) -> None:
 
 def is_only_listed(info: Path) -> bool:
     return (info / "INSTALLER").exists() and (info / "INSTALLER").read_text("utf-8") == INSTALLER
+
+
+def remove_pins(env: MutableMapping[str, str]) -> None:
+    """Take the build's pins, which name wheels that no index has, out of UV_CONSTRAINT."""
+    others = [path for path in env.pop("UV_CONSTRAINT", "").split() if not path.endswith(UV_PINS)]
+    if others:
+        env["UV_CONSTRAINT"] = " ".join(others)
 
 
 def use_compiler_wrappers(venv: Path) -> None:

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Mapping, NoReturn
 
 # The name of this package's copies, each of which is beside a `uv` that starts it.
 PACKAGE = "hpctorch_uv"
@@ -53,9 +53,9 @@ class Uv:
         if status:
             sys.exit(status)
 
-    def ask(self, *words: str) -> subprocess.CompletedProcess[str]:
+    def ask(self, *words: str, env: Mapping[str, str] = os.environ) -> subprocess.CompletedProcess[str]:
         """Run uv, and capture its output without colours."""
-        env = {**os.environ, "NO_COLOR": "1"}
+        env = {**env, "NO_COLOR": "1"}
         return subprocess.run([self.program, *words], capture_output=True, text=True, check=False, env=env)
 
     def list_options(self, *command: str) -> dict[str, tuple[str, bool]]:
@@ -75,7 +75,7 @@ class Uv:
 
     def select_options(self, command: str, options: list[str]) -> list[str]:
         """Select the options that a command takes: those in its help, and uv's unlisted global ones."""
-        listed = self.list_options(command)
+        listed = self.list_options(*command.split())
         selected = []
         for option in options:
             if option.partition("=")[0] in listed or self.ask(option, "help").returncode == 0:

@@ -11,6 +11,7 @@ from pathlib import Path
 from . import environment
 from .command_line import SYNC_AFTERWARDS, CommandLine, make_sync_command, parse_command_line
 from .lock import LockedPackage, choose_skipped, compare_with_build, read_lock
+from .overlay import refuse_second_torch
 from .program import Uv, fail
 
 # hpctorch writes this file from data/packages.yaml.
@@ -95,12 +96,9 @@ def is_set(variable: str) -> bool:
 
 def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
     """Bring the lock up to date, sync without torch, and run the command."""
-    # The build's pins name wheels that no index has, and `uv add` would write them into the lock.
-    constraints = os.environ.get("UV_CONSTRAINT", "").split()
-    if line.command == "add" and constraints:
-        os.environ["UV_CONSTRAINT"] = " ".join(path for path in constraints if not path.endswith(environment.UV_PINS))
-        if not os.environ["UV_CONSTRAINT"]:
-            del os.environ["UV_CONSTRAINT"]
+    # `uv add` would write the build's pins into the lock.
+    if line.command == "add":
+        environment.remove_pins(os.environ)
 
     venv = locate_environment(line, project)
     if environment.is_on_a_build(venv):
@@ -130,6 +128,7 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
         sync_without_torch(uv, line, venv, locked)
     compare_with_build(locked, environment.find_build_packages(venv), read_knowledge()["companions"])
     if line.command in ("run", "check"):
+        refuse_second_torch(uv, line)
         uv.hand_over(line.add("--no-sync").words)
 
 
