@@ -25,6 +25,8 @@ IDLE_TICK_SECONDS = 0.25
 FAILURE_GRACE_SECONDS = 5.0
 # A rank that exits with a failure waits this long for ranks that may never notice, and then aborts the job.
 PATIENCE_AFTER_FAILURE_SECONDS = 10.0
+# An abort makes srun drop the output that is still on its way, which would include the traceback.
+OUTPUT_SECONDS = 1.0
 
 
 class Member(Protocol):
@@ -115,6 +117,7 @@ class World:
             sys.stdout.flush()
             sys.stderr.write(f"Rank {self.rank} aborts the MPI job, because {reason}.\n")
             sys.stderr.flush()
+            time.sleep(OUTPUT_SECONDS)
         finally:
             MPI.COMM_WORLD.Abort(status)
 

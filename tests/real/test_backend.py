@@ -59,7 +59,8 @@ def test_groups_and_collectives_do_not_grow_the_process(user):
 def test_a_rank_that_fails_or_leaves_ends_the_job(user, launcher, ending, words, cause):
     job = user.activated(f"{launcher} python {RANKS}/endings.py {ending}", code=None)
     assert job.returncode not in (0, 124), job.text
-    assert words in job.text
+    # srun drops some of what reaches it after the abort.
+    assert words in job.text.partition("Job step aborted")[0]
     assert cause in user.hpctorch("explain", "-", input=job.text).stdout
 
 
