@@ -77,6 +77,15 @@ def test_the_warning_reaches_python_once(user, command, way):
     assert ("finished" in output) == ("finished" in command)
 
 
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP"])
+def test_another_signal_to_the_batch_script_reaches_every_rank_once(user, name):
+    write(user.folder / "warned.py", COUNTS_WARNINGS.replace("USR1", name))
+    job = user.queue(write_job(user, "python warned.py", nodes=2))
+    job.wait_for("ready", 2)
+    job.signal(name, "--batch")
+    assert job.wait().count("warned 1 time(s)") == 2, job.output
+
+
 def test_python_sees_no_handler_where_the_warning_is_ignored(user):
     """Lightning installs its handler only then."""
     program = "import os, signal; os.kill(os.getpid(), 10); print('lives with', repr(signal.getsignal(10)))"

@@ -12,12 +12,12 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, Sequence
 
 from . import copying, places, slurm, stacks
 from .agents import START_SECONDS, TOOLS, Agents
 from .log import measure_log, say
-from .node import STACK_REQUEST, WARNINGS
+from .node import ENDINGS, STACK_REQUEST, WARNINGS
 from .options import parse_arguments
 
 WRAPPER = "hpctorch-run"
@@ -92,7 +92,7 @@ class Supervisor:
             return 1
         if rounds:
             say(f"round {self.round} of {rounds} starts")
-        for number in (*WARNINGS, STACK_REQUEST, signal.SIGTERM):
+        for number in (*WARNINGS, STACK_REQUEST, *self._list_endings()):
             signal.signal(number, self._on_signal)
         try:
             if self.id:
@@ -103,8 +103,14 @@ class Supervisor:
         finally:
             self.agents.stop(self.kill_wait + START_SECONDS)
 
+    def _list_endings(self) -> Sequence[int]:
+        """List the signals that ask the command to end. At a terminal, the launcher gets the others directly."""
+        if self.job.get("BatchFlag", "0") != "0":
+            return ENDINGS
+        return [signal.SIGTERM]
+
     def _on_signal(self, number: int, frame: object) -> None:
-        if number == signal.SIGTERM and not self.launcher:
+        if number in ENDINGS and not self.launcher:
             sys.exit(128 + number)
         self.events.put(("signal", number))
 
@@ -152,7 +158,8 @@ class Supervisor:
         command = [wrapper if word == WRAPPER else word for word in self.arguments.command]
         launcher = subprocess.Popen(["/bin/sh", "-c", f'{exports}\nexec "$@"', "hpctorch-job", *command], env=self.env)
         self.launcher = launcher
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # at a terminal, the launcher gets Ctrl-C too
+        if signal.SIGINT not in self._list_endings():
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher decides what Ctrl-C does
         threading.Thread(target=lambda: self.events.put(("exit", launcher.wait())), daemon=True).start()
 
     def _supervise(self) -> int:
@@ -191,17 +198,24 @@ class Supervisor:
             self.are_agents_leaving = True
         elif kind == "stacks wanted" or (kind, content) == ("signal", STACK_REQUEST):
             self._print_stacks_later(REQUESTED_WATCH_SECONDS, "on request")
-        elif (kind, content) == ("signal", signal.SIGTERM):
-            self.is_stopped = True
-            # Slurm signals the steps itself, and srun would answer SIGTERM by killing its tasks at once.
-            if os.path.basename(self.arguments.command[0]) != "srun":
-                self.launcher.terminate()
+        elif kind == "signal" and content in ENDINGS:
+            self._pass_ending_on(content)
         elif kind == "signal":
             self._note_warning()
             if self.agents.are_running:
                 self.agents.send("warn", content, False)
             else:
                 self.launcher.send_signal(content)
+
+    def _pass_ending_on(self, number: int) -> None:
+        """Pass on a signal that asks the command to end. The job does not continue after it."""
+        assert self.launcher
+        self.is_stopped = True
+        if os.path.basename(self.arguments.command[0]) != "srun":
+            self.launcher.send_signal(number)
+        # srun would kill its tasks at once. Slurm signals them when it ends the job, but not for --signal=B:TERM.
+        elif self._query_job().get("JobState") == "RUNNING":
+            self.agents.send("warn", number, False)
 
     def _note_warning(self) -> None:
         """Note Slurm's warning, and ask for the time limit again, which may have been shortened."""
