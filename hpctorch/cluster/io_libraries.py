@@ -26,6 +26,14 @@ def list_needed(site: Site) -> dict[str, list[str]]:
     return needed
 
 
+def list_variables(site: Site) -> list[str]:
+    """List the variables that can say where the needed libraries are."""
+    names = []
+    for library in list_needed(site):
+        names += data.io_libraries()[library].variables
+    return names
+
+
 def select_hints(site: Site, env: Mapping[str, str], name: str) -> dict[str, str]:
     """Select the variables that say where a library is. Those in an extra's `env` replace all of the modules'.
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpctorch.cluster import io_libraries
 from hpctorch.errors import BuildError
 from hpctorch.plan.changes import Effect
 from hpctorch.plan.variables import join_search_path, select_variables
@@ -108,6 +109,10 @@ def make_setup_preamble(site: Site, init: str) -> list[str]:
 def load_site_environment(site: Site, caller: Mapping[str, str]) -> SiteShell:
     """Purge, load the modules and run `setup` in one child bash, and return the environment that results."""
     env = scrub_environment(caller)
+    if site.modules:
+        # One of the caller's own would beat a module that names its folder with another variable.
+        for name in io_libraries.list_variables(site):
+            env.pop(name, None)
     if not site.modules and not site.setup:
         return SiteShell(env)
     init = find_init(site.modules, env)

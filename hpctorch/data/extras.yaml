@@ -3,7 +3,9 @@
 #   after: the extras that it is compiled against, which must come before it in the profile.
 #   libraries: rows of io-libraries.yaml. The row hdf5 gives {hdf5_include}, {hdf5_lib} and {hdf5_root}.
 #   workarounds: flags that are added to CPPFLAGS for some versions of one of those libraries.
-#   starts_mpi: it does so when it is imported. Some MPIs allow that only under a launcher, so verify never imports it alone.
+#   local_version: setuptools adds +mpi to its version, so that pip and uv cannot take the index's release for it.
+#   starts_mpi: importing its `module` does so. Some MPIs allow that only under a launcher, so verify never imports it alone.
+# A comment in the first line of `on_ranks` becomes the check's summary.
 
 mpi4py:
   requires: [cython]  # its backend asks for it only when run: conf/builder.py of mpi4py 4.0
@@ -25,8 +27,9 @@ h5py:
     HDF5_DIR: ""
     HDF5_PKGCONFIG_NAME: ""
     HDF5_VERSION: ""  # a module's would be believed, or refused for its form
-  starts_mpi: true
+  local_version: true
   on_ranks: |
+    # one file, written by two ranks
     import h5py
     from mpi4py import MPI
     world = MPI.COMM_WORLD
@@ -53,8 +56,11 @@ netcdf4:
     NETCDF4_DIR: "{netcdf_root}"
     NETCDF4_INCDIR: "{netcdf_include}"
     NETCDF4_LIBDIR: "{netcdf_lib}"
+  local_version: true
+  module: netCDF4
   starts_mpi: true
   on_ranks: |
+    # one file, written by two ranks
     import netCDF4
     from mpi4py import MPI
     world = MPI.COMM_WORLD

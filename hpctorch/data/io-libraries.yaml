@@ -4,6 +4,7 @@
 #   folders: pairs of variables that name the headers' folder and the library's folder.
 #   roots: variables that name the folder above both. Modules usually set one of them.
 #   parallel_macro, parallel_function, parallel_header: only a library that was built for MPI has them.
+#   parts: optional parts of the library that the extras need, each with its file.
 #   built_on: the rows whose very libraries this one must load.
 
 hdf5:
@@ -16,6 +17,7 @@ hdf5:
   roots: [HDF5_DIR, HDF5_ROOT, HDF5_HOME, EBROOTHDF5]
   parallel_macro: H5_HAVE_PARALLEL
   parallel_function: H5Pset_fapl_mpio
+  parts: {high-level library: libhdf5_hl.so}  # Spack leaves it out without +hl
 
 netcdf:
   title: netCDF

@@ -83,6 +83,7 @@ class Extra(Row):
     workarounds: list[Workaround] = []
     env: dict[str, str] = {}
     module: str = ""
+    local_version: bool = False
     starts_mpi: bool = False
     alone: str = ""
     on_ranks: str = ""
@@ -99,6 +100,7 @@ class IoLibrary(Row):
     parallel_macro: str
     parallel_function: str
     parallel_header: str = ""
+    parts: dict[str, str] = {}
     built_on: list[str] = []
 
     @property

@@ -20,6 +20,8 @@ UV_PINS = environment.UV_PINS
 MODULE = environment.GUARD
 # In a seal, the guard's files stand under this name.
 PACKAGE = "hpctorch-guard"
+# Where these have no local version, the build has the index's own wheel.
+OFFICIAL = ("torch", "torchvision")
 # For hpctorch's own installs, which the guard must not stop.
 UNGUARDED = {"PIP_CONFIG_FILE": os.devnull}
 # In a shell, this takes an earlier build's pins out of the variable, and leaves the user's own constraints there.
@@ -57,12 +59,17 @@ def guard(
         pins.append(f"{vision}\n")
     if vision:
         uv_pins.append(f"{vision}\n")
+    # Without a local version, the pin would let --reinstall fetch the index's wheel, as it would for pip.
+    for name, version in pinned.items():
+        if "+" not in version and name not in OFFICIAL:
+            uv_pins.append(f"--no-binary {name}\n")
     options = [f"--constraint={(prefix / PIP_PINS).as_uri()}", f"--no-binary={','.join(never_from_an_index)}"]
     torch_metadata = prefixes.find_site_packages(build_prefix) / f"torch-{pinned['torch']}.dist-info"
     module = Path(scripts.__file__).with_name("guard.py").read_text("utf-8")
     module = module.replace("PIP_OPTIONS: list[str] = []", f"PIP_OPTIONS = {options!a}")
     module = module.replace('TORCH_METADATA = ""', f"TORCH_METADATA = {str(torch_metadata)!a}")
     module = module.replace("COMPILERS: dict[str, tuple[str, str]] = {}", f"COMPILERS = {dict(compilers or {})!a}")
+    module = module.replace("START_MPI: list[str] = []", f"START_MPI = {_list_modules_that_start_mpi(pinned)!a}")
     site_packages = prefixes.find_site_packages(prefix).relative_to(prefix)
     contents = {
         PIP_PINS: _REASON + "".join(pins),
@@ -75,6 +82,11 @@ def guard(
     for name, text in contents.items():
         files.write_text(prefix / name, text)
     return list(contents)
+
+
+def _list_modules_that_start_mpi(pinned: Mapping[str, str]) -> list[str]:
+    recipes = map(versions.get_extra_recipe, pinned)
+    return [recipe.module for recipe in recipes if recipe.starts_mpi]
 
 
 def find_torchvision_pin(pinned: Mapping[str, str]) -> str | None:

@@ -97,7 +97,7 @@ def describe_left_out(left_out: Sequence[LeftOut], built: Mapping[str, str]) -> 
     notes = []
     if from_the_build:
         listed = ", ".join(dict.fromkeys(from_the_build))
-        notes.append(f"left out, because torch and what is tied to it come from the build: {listed}")
+        notes.append(f"left out, because the build has them or they belong to another torch: {listed}")
     return [redact(note) for note in dict.fromkeys([*notes, *warnings])]
 
 

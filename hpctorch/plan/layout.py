@@ -18,6 +18,7 @@ class Layout:
         self.tools_bin = self.tools / "bin"
         self.cached_compilers = self.tools / "cached"
         self.linker = self.tools / "linker/ld"  # forward.cmake has this folder too
+        self.setuptools_settings = self.tools / "local-version.cfg"
         self.cmake_hook = self.tools / "forward.cmake"
         self.early_cmake_hook = self.tools / "early.cmake"
         self.uncompressed = self.tools / "uncompressed.cfg"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hpctorch import data
@@ -31,6 +32,12 @@ def parse_conda_name(spec: str) -> str:
     if name is None:
         return spec  # --dry-run has not expanded its variables, and in a build conda says what is wrong with it
     return name[0].lower()
+
+
+def list_limits(requirements: Iterable[str]) -> list[str]:
+    """Make constraints of those pip requirements that limit a package's version on every system."""
+    parsed = map(Requirement, requirements)
+    return [f"{each.name}{each.specifier}" for each in parsed if each.specifier and not each.marker]
 
 
 def parse_pip_name(requirement: str) -> str:

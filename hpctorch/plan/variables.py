@@ -195,6 +195,8 @@ def make_extra_variables(
             overrides.pop(name, None)
     for name, template in recipe.env.items():
         variables[name] = template.format(**placeholders)
+    if recipe.local_version:
+        variables["DIST_EXTRA_CONFIG"] = str(layout.setuptools_settings)
     variables = _apply_overrides(variables, overrides)
     flags = _list_workarounds(recipe, toolchain)
     if flags:

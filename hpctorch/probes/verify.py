@@ -477,7 +477,7 @@ def check_program(name: str, expected: dict[str, Any]) -> str:
     """Run Python code that came with the expectations, and return its first line."""
     code: str = expected["programs"][name]
     exec(code, {})
-    return code.splitlines()[0]
+    return code.splitlines()[0].lstrip("# ")
 
 
 CHECKS: dict[str, Callable[[dict[str, Any]], str]] = {

@@ -12,7 +12,7 @@ from hpctorch.errors import BuildError
 from hpctorch.plan import pip, versions
 from hpctorch.plan.facts import SETUPTOOLS, Checkout
 from hpctorch.plan.identity import fingerprint
-from hpctorch.plan.packages import parse_conda_name, parse_pip_name
+from hpctorch.plan.packages import list_limits, parse_conda_name, parse_pip_name
 from hpctorch.plan.planner import Plan
 from hpctorch.providers.base import Provider
 from hpctorch.secrets import redact
@@ -131,6 +131,7 @@ class FetchExtra(Fetch):
         numpy = next(name.split("-")[1] for name in environment.packages if name.startswith("numpy-"))
         source = context.make_pip(environment.facts.prefix).with_stub_distributions(context.tmp / "stubs", built)
         source = source.constrain(context.tmp / "numpy.txt", [f"numpy=={numpy}"])
+        source = source.constrain(context.tmp / "requires.txt", list_limits(self.settings.requires))
         missing = [prefixes.make_requirement(item) for item in source.install(requirements, "--dry-run")]
         if missing:
             source.run("wheel", missing, "--no-deps", f"--wheel-dir={folder}")
@@ -148,6 +149,8 @@ class ConfigureExtension(Configure):
         for compiler in (toolchain.cc, toolchain.cxx):
             if not (self.layout.cached_compilers / Path(compiler).name).exists():
                 return True
+        if self._needs_local_version() and not self.layout.setuptools_settings.exists():
+            return True
         return not all(_is_staged(wheels, target) for target, wheels in self._list_stagings().items())
 
     def _configure(self) -> None:
@@ -155,6 +158,11 @@ class ConfigureExtension(Configure):
             if not _is_staged(wheels, target):
                 self._stage(wheels, target)
         self._write_cached_compilers()
+        if self._needs_local_version():
+            files.write_text(self.layout.setuptools_settings, f"[egg_info]\ntag_build = {versions.LOCAL_VERSION}\n")
+
+    def _needs_local_version(self) -> bool:
+        return versions.get_extra_recipe(self.package).local_version
 
     def _list_stagings(self) -> dict[Path, list[Path]]:
         """Map each folder on the compile's PYTHONPATH to the wheels that belong in it."""

@@ -15,6 +15,8 @@ PIP_OPTIONS: list[str] = []
 TORCH_METADATA = ""
 # In a venv: CC and CXX, each with the build's compiler wrapper and with the value that the build's modules give it.
 COMPILERS: dict[str, tuple[str, str]] = {}
+# The modules of the build's extras that start MPI when they are imported.
+START_MPI: list[str] = []
 
 # These commands of pip take the name of another command, or of a package, as an argument.
 OTHER_COMMANDS = ("cache", "config", "download", "help", "index", "search", "show", "uninstall", "wheel")
@@ -63,6 +65,17 @@ def check_torch() -> None:
     sys.stderr.write(f"hpctorch: warning: the torch in {found} is not the one that was built for this cluster. {fix}\n")
 
 
+def keep_mpi_out_of_workers() -> None:
+    """Keep mpi4py from starting MPI in a child of multiprocessing, such as a DataLoader's worker.
+
+    Such a child has the launcher's variables, but is no rank, so MPI would abort it. It can still read files alone.
+    """
+    processes = sys.modules.get("multiprocessing.process")
+    # A spawned child imports the main module before it knows its parent.
+    if processes and (processes.parent_process() or getattr(processes.current_process(), "_inheriting", False)):
+        os.environ.setdefault("MPI4PY_RC_INITIALIZE", "0")
+
+
 def restore_job_tools() -> None:
     """Let Python find the job's sitecustomize module, although a command has replaced PYTHONPATH.
 
@@ -74,10 +87,11 @@ def restore_job_tools() -> None:
 
 
 class Guard:
-    """An import hook that finds no module itself. It only notices when pip or torch is first imported."""
+    """An import hook that finds no module itself. It only notices when pip, torch or an extra is first imported."""
 
     def __init__(self) -> None:
         self.actions = {"pip._internal": guard_pip, "torch": check_torch}
+        self.actions.update(dict.fromkeys(START_MPI, keep_mpi_out_of_workers))
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in self.actions:

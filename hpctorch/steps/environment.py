@@ -9,8 +9,6 @@ from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from hpctorch import data
 from hpctorch.envs import prefixes, runtimes
 from hpctorch.envs.pip import Pip, PipFailed
@@ -18,6 +16,7 @@ from hpctorch.errors import BuildError, CommandFailed, Diagnosed, UsageError
 from hpctorch.plan import versions
 from hpctorch.plan.facts import Environment, Official
 from hpctorch.plan.identity import fingerprint
+from hpctorch.plan.packages import list_limits
 from hpctorch.plan.planner import Plan
 from hpctorch.site import mpi_backend
 from hpctorch.steps.base import Context, DownloadStep
@@ -189,8 +188,7 @@ class MakeEnvironment(DownloadStep):
         if not self._wheels.describe(self.draft):
             return None
         # With these as constraints, no package is installed in one version and then replaced by another.
-        wanted = [Requirement(line) for line in self.draft.install.pip]
-        limits = [f"{each.name}{each.specifier}" for each in wanted if each.specifier and not each.marker]
+        limits = list_limits(self.draft.install.pip)
         return self._wheels.install(self._make_pip(prefix).constrain(self.context.tmp / "limits.txt", limits), python)
 
     def _install_with_pip(self, prefix: Path, requirements: Sequence[str]) -> None:
@@ -202,6 +200,12 @@ class MakeEnvironment(DownloadStep):
         try:
             self._install_with_pip(prefix, self.draft.install.pip)
         except PipFailed as failure:
+            extra = re.search(r"Cannot uninstall (\S+) 999", failure.output)
+            if extra:
+                raise Diagnosed(
+                    f"conda.pip, or a package in it, limits the version of {extra[1]}, which is among the extras.\n"
+                    f"Give the extra a version that fits, as in `extras: [{extra[1]}==VERSION]`."
+                ) from None
             refused = r"(?:No matching distribution found for|\(constraint\)) torch(?:vision)?(?![\w-])"
             if not re.search(refused, failure.output):
                 raise

@@ -64,6 +64,15 @@ def read_needed_libraries(path: Path) -> list[str]:
     return libraries
 
 
+def read_soname(path: Path) -> str:
+    """Read the name under which other binaries load a library."""
+    with _open_elf(path) as elf:
+        for section in elf.iter_sections("SHT_DYNAMIC"):
+            for tag in section.iter_tags("DT_SONAME"):
+                return str(tag.soname)
+    return path.name
+
+
 def read_rpath(path: Path) -> list[str] | None:
     """Read the entries of a binary's RUNPATH or RPATH. Return None if the binary loads no libraries."""
     tags = []

@@ -166,7 +166,7 @@ def _pin_source(name: str, package: BuiltPackage, folder: Path) -> dict[str, obj
         is_url = "@" in package.source
         if is_url:
             return {}
-        return {"package": f"{name}=={package.version}"}
+        return {"package": f"{name}=={package.version.removesuffix(LOCAL_VERSION)}"}
     keys: dict[str, object] = {
         "source": escape(package.source),
         "patches": [escape(str(find_patch(patch, folder))) for patch in package.patches],

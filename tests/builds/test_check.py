@@ -131,11 +131,11 @@ def test_another_open_mpis_library_on_the_loaders_path(user):
     assert "Open MPI v5" in check(user, f"setup=export LD_LIBRARY_PATH={newer}/lib", only=["mpi"])["mpi"]
 
 
-def check_io(user, *extras, **variables):
+def check_io(user, *extras, settings=(), **variables):
     """What `parallel-io` finds wrong. It goes by the extras' names, so empty sources spare the downloads."""
     empty = write(user.folder / "empty/setup.py", "").parent
     items = ", ".join(f"{{package: {name}, source: {empty}}}" for name in ("mpi4py", *extras))
-    found = check(user, f"extras=[{items}]", only=["parallel-io"], env=variables)
+    found = check(user, f"extras=[{items}]", *settings, only=["parallel-io"], env=variables)
     assert found.keys() <= {"parallel-io"}
     return found.get("parallel-io", "")
 
@@ -164,6 +164,30 @@ def test_a_serial_hdf5_and_a_netcdf_that_was_built_on_another(user):
 def test_a_serial_netcdf(user):
     serial = tool("netcdf-serial", "libnetcdf=4.9.2=nompi*")
     assert "this netCDF is serial" in check_io(user, "netCDF4", HDF5_DIR=PARALLEL_HDF5, NETCDF_DIR=str(serial))
+
+
+def test_a_variable_of_the_users_shell_does_not_beat_the_profiles_module(user, tmp_path):
+    write(tmp_path / "HDF5/1", f"#%Module\nsetenv EBROOTHDF5 {PARALLEL_HDF5}\n")
+    settings = [f"modules.use={tmp_path}", "modules.load=[HDF5]"]
+    assert check_io(user, "h5py", settings=settings, HDF5_DIR=SERIAL_HDF5) == ""
+
+
+def test_an_hdf5_without_its_high_level_library(user, tmp_path):
+    (tmp_path / "libhdf5.so").symlink_to(f"{PARALLEL_HDF5}/libhdf5.so")
+    found = check_io(user, "h5py", HDF5_INCLUDEDIR=f"{PARALLEL_HDF5}/include", HDF5_LIBDIR=str(tmp_path))
+    assert "this HDF5 lacks its high-level library" in found
+
+
+def test_an_hdf5_from_conda_that_has_the_name_of_the_sites(user, tmp_path):
+    """Debian renames its parallel HDF5. Other sites keep the usual name, as this copy does."""
+    shutil.copy(f"{PARALLEL_HDF5}/libhdf5.so", tmp_path)
+    shutil.copy(f"{PARALLEL_HDF5}/libhdf5_hl.so", tmp_path)
+    patchelf = tool("patchelf", "patchelf=0.17") / "bin/patchelf"
+    user.run(patchelf, "--set-soname", "libhdf5.so.310", tmp_path / "libhdf5.so")
+    folders = {"HDF5_INCLUDEDIR": f"{PARALLEL_HDF5}/include", "HDF5_LIBDIR": str(tmp_path)}
+    found = check_io(user, "h5py", settings=["conda.packages=[hdf5=1.14.3=nompi*]"], **folders)
+    assert "conda's HDF5 could be loaded in place of the site's" in found
+    assert check_io(user, "h5py", **folders) == ""
 
 
 def test_an_extras_own_variable_names_the_hdf5(user):

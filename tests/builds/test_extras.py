@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import yaml
-from support import User, make_wheel, write
+from support import User, link_commands, make_wheel, sets, write
 
 # It writes the values of the modules that it imports into its own module, and fails while the file `stop` exists.
 SETUP = """\
@@ -26,7 +26,10 @@ def user(tmp_path_factory):
     links = user.folder / "links"
     for name in ("lab_tool", "lab_helper", "lab_base"):
         make_wheel(links / f"{name}-1-py3-none-any.whl", {f"{name}.py": "VALUE = 'from the index'\n"})
+    for version in ("1", "2"):
+        make_wheel(links / f"lab_cython-{version}-py3-none-any.whl", {"lab_cython.py": f"VALUE = {version}\n"})
     user.env.update(PIP_FIND_LINKS=str(links), PIP_NO_INDEX="1")
+    user.env["PATH"] = f"{link_commands(user.folder / 'commands')}:{user.env['PATH']}"
     user.stop = user.folder / "stop"
     return user
 
@@ -95,3 +98,41 @@ def test_the_compile_sees_what_the_profile_requires(user):
     assert "No module named 'lab_tool'" in build(user, extra, code=1)
     build(user, {"package": extra, "requires": ["lab_tool"]})
     assert read_seen(user, "lab_undeclared") == {"lab_tool": "from the index"}
+
+
+def test_a_version_under_requires_holds_for_the_compile(user):
+    extra = write_extra(user, "lab_pinning", imports=["lab_cython"], to_build=["lab_cython"])
+    build(user, {"package": extra, "requires": ["lab_cython<2"]})
+    assert read_seen(user, "lab_pinning") == {"lab_cython": 1}
+
+
+def test_uv_does_not_take_the_indexs_wheel_for_an_extra(user, tmp_path):
+    build(user, write_extra(user, "lab_base"))
+    user.hpctorch("venv", tmp_path / "venv")
+    install = f"uv --no-cache pip install --no-index --find-links {user.folder}/links"
+
+    def in_venv(command, **options):
+        return user.run("bash", "-ec", f". {tmp_path}/venv/bin/activate; {command}", **options)
+
+    (tmp_path / "none.txt").touch()
+    in_venv(f"uv pip sync --allow-empty-requirements {tmp_path}/none.txt; {install} lab_base")
+    assert "lab-base" in in_venv(f"{install} --reinstall lab_base", code=1).stderr
+    assert in_venv("python -c 'import lab_base; print(lab_base.VALUE)'").stdout == "compiled\n"
+
+
+def test_a_uv_project_without_torch_gets_the_builds_extra(user, tmp_path):
+    build(user, write_extra(user, "lab_base"))
+    project = f"""
+        project = {{name = "mine", version = "1", requires-python = ">=3.11", dependencies = ["lab-base"]}}
+        tool.uv = {{no-index = true, find-links = ["{user.folder}/links"]}}
+    """
+    write(tmp_path / "pyproject.toml", project)
+    script = f". {user.current}/activate.sh; cd {tmp_path}; uv run python -c 'import lab_base; print(lab_base.VALUE)'"
+    assert user.run("bash", "-ec", script).stdout == "compiled\n"
+
+
+def test_a_limit_in_conda_pip_on_an_extra_is_explained(user, tmp_path):
+    settings = sets([f"extras=[{write_extra(user, 'lab_base')}]", "conda.pip=[lab_base==1]"])
+    command = ["build", "--site", user.site, "--workspace", tmp_path / "ws", *settings]
+    said = user.hpctorch(*command, env={"PIP_NO_INDEX": "0"}, code=1).text
+    assert "limits the version of lab-base, which is among the extras" in said

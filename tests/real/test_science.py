@@ -6,13 +6,28 @@ import re
 import shutil
 
 import pytest
-from support import LAB, ROOT, PrebuiltUser, write
+from support import LAB, ROOT, PrebuiltUser, link_commands, write
 
 DEBIAN = "/usr/lib/x86_64-linux-gnu"
 # Optimising what Cython writes would take minutes. netCDF4 has inline functions that exist only where they are inlined.
 EXTRAS = {"mpi4py==4.1.2": "-O0", "h5py==3.16.0": "-O0", "netCDF4==1.7.6": "-O1"}
 CELLS = 16
 STEPS = 20
+READS_IN_WORKERS = """
+import sys, torch
+class Values(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+    def __getitem__(self, index):
+        import netCDF4
+        with netCDF4.Dataset("a.nc") as file:
+            return int(file["v"][index])
+if __name__ == "__main__":
+    torch.distributed.init_process_group(sys.argv[1])
+    loader = torch.utils.data.DataLoader(Values(), num_workers=1, multiprocessing_context=sys.argv[2])
+    print(f"read {sum(loader).item()}")
+    torch.distributed.destroy_process_group()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +68,24 @@ def test_both_load_the_sites_hdf5_and_no_other(user):
     assert output.startswith("True")
     libraries = set(re.findall(r"(/\S+/lib(?:hdf5|netcdf)\w*)\.so", output))
     assert libraries == {f"{DEBIAN}/lib{name}" for name in ("hdf5_openmpi", "hdf5_openmpi_hl", "netcdf_mpi")}
+
+
+@pytest.mark.parametrize("installer", ["pip install --force-reinstall", "uv pip install --reinstall"])
+def test_a_serial_release_cannot_take_the_place_of_either(user, tmp_path, installer):
+    user.hpctorch("venv", tmp_path / "venv")
+    activate = f"PATH={link_commands(tmp_path / 'commands')}:$PATH; . {tmp_path}/venv/bin/activate"
+    for package in ("h5py", "netcdf4"):
+        refusal = user.run("bash", "-ec", f"{activate}; {installer} --no-deps {package}", code=1)
+        assert re.search(rf"{package}==[\d.]+\+mpi", refusal.text)
+
+
+@pytest.mark.parametrize(("backend", "start", "first_line"), [("gloo", "fork", ""), ("mpi", "spawn", "import netCDF4")])
+def test_the_workers_of_a_data_loader_can_read_with_netcdf4(user, backend, start, first_line):
+    make = "import netCDF4; f = netCDF4.Dataset('a.nc', 'w'); f.createDimension('x', 4)"
+    user.python(f"{make}; f.createVariable('v', 'i4', 'x')[:] = [1, 2, 3, 4]; f.close()")
+    write(user.folder / "reads.py", first_line + READS_IN_WORKERS)
+    job = user.activated(f"timeout 120 mpirun --oversubscribe -n 2 hpctorch-run python reads.py {backend} {start}")
+    assert job.stdout.count("read 10") == 2
 
 
 def test_a_second_build_has_nothing_to_do(user):

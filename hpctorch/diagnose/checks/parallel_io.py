@@ -96,6 +96,9 @@ class _LibraryTrial:
             return mismatch
         if not result.ok:
             return explain_failure(f"a program cannot be linked against {self._path}", result, fix)
+        problem = self._find_missing_part() or self._find_copy_from_conda()
+        if problem:
+            return problem
         release = f"{title} {self._found[self._name].version}".strip()
         return ok(f"{release} in {self._path.parent} is parallel, and belongs to this MPI")
 
@@ -139,6 +142,24 @@ class _LibraryTrial:
             evidence = f"{self._path} loads {theirs}\n{context.toolchain.cc} links {', '.join(sorted(ours))}"
             return fault(f"this {self._known.title} belongs to another MPI", evidence, _advise_loading(self._name))
         return None
+
+    def _find_missing_part(self) -> Finding | None:
+        title = self._known.title
+        for part, file in self._known.parts.items():
+            if not self._path.with_name(file).exists():
+                evidence = f"there is no {self._path.with_name(file)}"
+                return fault(f"this {title} lacks its {part}", evidence, f"load a parallel {title} that has the {part}")
+        return None
+
+    def _find_copy_from_conda(self) -> Finding | None:
+        """Find a library of the same name in the environment. A process loads only the first of the two."""
+        copy = Path(self._context.plan.environment.prefix, "lib", elf.read_soname(self._path))
+        if not copy.is_file() or copy.samefile(self._path):
+            return None
+        title = self._known.title
+        evidence = f"{copy} has the same name as the library in {self._path.parent}"
+        fix = f"move the packages that need conda's {title} from conda.packages or conda.env to conda.pip"
+        return fault(f"conda's {title} could be loaded in place of the site's", evidence, fix)
 
     def _find_other_base(self, loaded: dict[str, str]) -> Finding | None:
         """Find a library, such as netCDF's HDF5, that is loaded in place of the one that the extras are given."""

@@ -88,6 +88,6 @@ def explain_failure(summary: str, result: CommandResult, fix: str) -> Finding:
     if cause:
         return fault(f"{summary}. {cause.summary}", cause.evidence, cause.fix)
     lines = [line for line in result.text.splitlines() if re.search(r"\w", line)]
-    error_lines = [line for line in lines if re.search("error|fatal|cannot", line, re.IGNORECASE)]
+    error_lines = [line for line in lines if re.search("error|fatal|cannot|undefined reference", line, re.IGNORECASE)]
     evidence = error_lines or lines or [f"exit code {result.code}"]
     return fault(summary, "\n".join(evidence[:4]), fix)

@@ -51,9 +51,21 @@ def check_build(venv: Path) -> None:
         warn(f"{venv} stays on build {build.name}. To use the active build {active.name}, delete that venv.")
 
 
+def read_pinned(prefix: Path) -> list[str]:
+    return re.findall(r"^(\S+)==", (prefix / PIP_PINS).read_text("utf-8"), re.MULTILINE)
+
+
+def list_active_packages() -> list[str]:
+    """List the packages that the active build provides."""
+    for path in os.environ.get("UV_CONSTRAINT", "").split():
+        if path.endswith(UV_PINS) and is_on_a_build(Path(path).parent):
+            return read_pinned(Path(path).parent)
+    return ["torch"]
+
+
 def find_build_packages(venv: Path) -> dict[str, Path]:
     """Find the .dist-info folder of each package that a venv must take from its build."""
-    pinned = re.findall(r"^(\S+)==", (venv / PIP_PINS).read_text("utf-8"), re.MULTILINE)
+    pinned = read_pinned(venv)
     infos = find_site_packages(find_build_prefix(venv)).glob("*.dist-info")
     return {parse_name(info): info for info in infos if parse_name(info) in pinned}
 
@@ -95,11 +107,11 @@ def use_compiler_wrappers(venv: Path) -> None:
         guard["use_compiler_wrappers"]()
 
 
-def create_environment(venv: Path) -> None:
-    """Make a project's environment on the active build."""
+def create_environment(venv: Path, needed: list[str]) -> None:
+    """Make a project's environment on the active build, of whose packages the project needs some."""
     if venv.exists() and any(venv.iterdir()):
         fail(
-            f"{venv} was not made on this cluster's build, and would get a torch without MPI. "
+            f"{venv} was not made on this cluster's build, and would get the index's {' and '.join(needed)}. "
             "Delete that folder and run the command again, or name another with UV_PROJECT_ENVIRONMENT."
         )
     if not shutil.which("hpctorch"):

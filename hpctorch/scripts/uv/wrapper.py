@@ -96,6 +96,7 @@ def is_set(variable: str) -> bool:
 
 def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
     """Bring the lock up to date, sync without torch, and run the command."""
+    provided = environment.list_active_packages()
     # `uv add` would write the build's pins into the lock.
     if line.command == "add":
         environment.remove_pins(os.environ)
@@ -117,8 +118,9 @@ def run_project_command(uv: Uv, line: CommandLine, project: Path) -> None:
     project = find_project(uv, line) or project
     venv = locate_environment(line, project)
     locked = read_lock(project)
-    if not environment.is_on_a_build(venv) and any(package.name == "torch" for package in locked):
-        environment.create_environment(venv)
+    needed = sorted({package.name for package in locked if package.name in provided})
+    if needed and not environment.is_on_a_build(venv):
+        environment.create_environment(venv, needed)
     if not environment.is_on_a_build(venv):
         ordinary = make_sync_command(uv, line) if line.command in SYNC_AFTERWARDS else line
         uv.hand_over(ordinary.words)
@@ -138,6 +140,8 @@ def wrap(words: list[str]) -> None:
     if line is None:
         active = os.environ.get("VIRTUAL_ENV")
         if "pip" in words and active and environment.is_on_a_build(Path(active)):
+            # `uv pip sync` removes the listings of those packages that its file leaves out.
+            environment.list_build_packages_in(Path(active))
             environment.use_compiler_wrappers(Path(active))
         uv.hand_over(words)
     project = find_project(uv, line)
