@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 from shlex import quote
 
+from packaging.utils import canonicalize_name
+
 from hpctorch.envs import prefixes
 from hpctorch.envs.installed import list_installed
 from hpctorch.envs.locking import Locker
@@ -84,8 +86,14 @@ def _find_project(folder: Path) -> Path:
 
 
 def _note_additions_to_build(manifest: Manifest) -> list[str]:
-    present = prefixes.list_versions(Path(manifest.prefix), without=manifest.protected)
-    added = [name for name in present if name not in manifest.environment]
+    of_extras: dict[str, str] = {}
+    for package in manifest.packages.values():
+        of_extras.update(package.to_run)
+    added = []
+    for release in prefixes.list_versions(Path(manifest.prefix), without=manifest.protected):
+        name, _, version = release.partition("-")
+        if release not in manifest.environment and of_extras.get(canonicalize_name(name)) != version:
+            added.append(release)
     if not added:
         return []
     return [f"These are left out, because they were installed into the build afterwards: {', '.join(added)}."]

@@ -1,7 +1,7 @@
 """A package that is compiled against torch: torchvision, or one of the profile's extras."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from hpctorch.steps.configure import Configure
 from hpctorch.steps.fetch import Fetch
 from hpctorch.steps.reuse import Reuse
 from hpctorch.system import checksums, files
-from hpctorch.workspace.wheel_folder import find_wheel, has_wheel
+from hpctorch.workspace.wheel_folder import find_wheel, has_wheel, read_wheel_versions
 
 # This file identifies the wheels that were unpacked into its folder.
 STAGED_WHEELS = "hpctorch-wheels"
@@ -64,7 +64,18 @@ class FetchExtra(Fetch):
         )
 
     def is_intact(self) -> bool:
+        for kind in ("build", "run"):
+            recorded = self._get_recorded_versions(kind)
+            if recorded and recorded != read_wheel_versions(self.layout.extra(self.package) / kind):
+                return False
         return super().is_intact() and self._suits_the_other_extras()
+
+    def _get_recorded_versions(self, kind: str) -> Mapping[str, str]:
+        """Return the `build` or `run` requirements that the extra had in the build which is being repeated."""
+        recorded = self.context.request.same_as.packages.get(self.package)
+        if recorded is None:
+            return {}
+        return {"build": recorded.to_build, "run": recorded.to_run}[kind]
 
     def _suits_the_other_extras(self) -> bool:
         """Tell whether each requirement still comes from the right side, which is either the build or the index."""
@@ -130,8 +141,9 @@ class FetchExtra(Fetch):
         built = self._list_other_packages()
         numpy = next(name.split("-")[1] for name in environment.packages if name.startswith("numpy-"))
         source = context.make_pip(environment.facts.prefix).with_stub_distributions(context.tmp / "stubs", built)
-        source = source.constrain(context.tmp / "numpy.txt", [f"numpy=={numpy}"])
-        source = source.constrain(context.tmp / "requires.txt", list_limits(self.settings.requires))
+        limits = [f"numpy=={numpy}", *list_limits(self.settings.requires)]
+        limits += [f"{name}=={version}" for name, version in self._get_recorded_versions(folder.name).items()]
+        source = source.constrain(context.tmp / "limits.txt", limits)
         missing = [prefixes.make_requirement(item) for item in source.install(requirements, "--dry-run")]
         if missing:
             source.run("wheel", missing, "--no-deps", f"--wheel-dir={folder}")

@@ -12,13 +12,14 @@ from hpctorch.diagnose.configured import list_missing_triton
 from hpctorch.diagnose.verification import Expectations
 from hpctorch.envs import prefixes
 from hpctorch.finding import Finding
+from hpctorch.plan.layout import Layout
 from hpctorch.plan.package_plan import PackagePlan
 from hpctorch.plan.planner import Plan
 from hpctorch.site.expand import escape
 from hpctorch.site.model import Package
 from hpctorch.system import files
 from hpctorch.workspace.manifest import AppliedPatch, BuiltPackage, Manifest, now
-from hpctorch.workspace.wheel_folder import find_wheel, read_lacks
+from hpctorch.workspace.wheel_folder import find_wheel, read_lacks, read_wheel_versions
 
 # Shell code can hold a secret in any shape, so a published manifest does without these keys of the profile.
 _PRIVATE_KEYS = ("setup", "inputs")
@@ -60,6 +61,7 @@ def _describe_package(host: Host, plan: Plan, settings: Package) -> BuiltPackage
     from_profile = {name: value for name, value in package.shaping.items() if name in settings.env}
     inherited = secrets.hide(host.toolchain.inherited, host.list_secrets_in("setup"))
     wheel = find_wheel(package)
+    downloads = Layout(host.site.paths.workspace).extra(settings.name)
     return BuiltPackage(
         version=wheel.name.split("-")[1],
         source=secrets.hide(package.source.location, known_secrets),
@@ -76,6 +78,8 @@ def _describe_package(host: Host, plan: Plan, settings: Package) -> BuiltPackage
         cures=checkout.cures,
         remark=checkout.remark,
         lacks=read_lacks(package),
+        to_build=read_wheel_versions(downloads / "build"),
+        to_run=read_wheel_versions(downloads / "run"),
     )
 
 

@@ -55,6 +55,9 @@ class BuiltPackage:
     cures: Sequence[str] = ()  # see data/cures.yaml
     remark: str = ""
     lacks: Sequence[str] = ()  # what the official wheel has and this one does not
+    # The version of each package that was downloaded for an extra: to compile it, and to run it.
+    to_build: Mapping[str, str] = field(default_factory=dict)
+    to_run: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

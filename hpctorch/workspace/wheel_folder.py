@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from hpctorch.plan.package_plan import PackagePlan
 from hpctorch.system import files
 
@@ -42,3 +44,12 @@ def mark_complete(package: PackagePlan, lacks: Sequence[str] = ()) -> None:
     files.write_text(package.wheel_folder / LACKS, "\n".join(lacks))
     files.write_text(package.wheel_folder / SHA256, files.compute_sha256(find_wheel(package)))
     files.write_text(package.wheel_folder / COMPLETE, find_wheel(package).name)
+
+
+def read_wheel_versions(folder: Path) -> dict[str, str]:
+    """Map the name of each package that has a wheel in a folder to its version."""
+    versions = {}
+    for wheel in sorted(folder.glob("*.whl")):
+        name, version = wheel.name.split("-")[:2]
+        versions[str(canonicalize_name(name))] = version
+    return versions

@@ -106,6 +106,24 @@ def test_a_version_under_requires_holds_for_the_compile(user):
     assert read_seen(user, "lab_pinning") == {"lab_cython": 1}
 
 
+def test_what_an_extra_requires_is_recorded_and_repeated_in_its_version(user, tmp_path):
+    def release(version):
+        for name in ("lab_compiler", "lab_runtime"):
+            make_wheel(user.folder / f"links/{name}-{version}-py3-none-any.whl", {f"{name}.py": f"VALUE = {version}"})
+
+    release(1)
+    needs = {"imports": ["lab_compiler"], "to_build": ["lab_compiler"], "to_run": ["lab_runtime"]}
+    build(user, write_extra(user, "lab_user", **needs))
+    user.hpctorch("venv", tmp_path / "venv")
+    assert "afterwards" not in user.hpctorch("record", tmp_path / "venv", "--out", tmp_path / "record").text
+
+    release(2)
+    repeat = ["build", "--from-manifest", user.current, "--workspace", tmp_path / "ws"]
+    user.hpctorch(*repeat, env={"PIP_NO_INDEX": "0"})
+    show = "import lab_user, lab_runtime; print(lab_user.SEEN['lab_compiler'], lab_runtime.VALUE)"
+    assert user.python(show, tmp_path / "ws/current") == "1 1"
+
+
 def test_uv_does_not_take_the_indexs_wheel_for_an_extra(user, tmp_path):
     build(user, write_extra(user, "lab_base"))
     user.hpctorch("venv", tmp_path / "venv")
