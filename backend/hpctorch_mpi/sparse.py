@@ -51,6 +51,9 @@ class SparseAllReduce(Collective):
             if self._op_name == "AVG":
                 total = total / communicator.size
             tensor.copy_(total.to(tensor.device, tensor.dtype))
+            # Unlike a dense copy, that one has allocated new memory, which belongs to the backend's stream.
+            self._staging.hand_over(tensor._indices())
+            self._staging.hand_over(tensor._values())
 
 
 def gather_rows(communicator: Communicator, rows: Tensor, row_counts: Sequence[int]) -> Tensor:

@@ -62,12 +62,14 @@ class Staging:
 
     def __init__(self, device: torch.device, may_use_gpu: bool) -> None:
         self._device = device
+        self._callers_stream: torch.cuda.Stream | None = None
         self._ready: torch.cuda.Event | None = None
         # Where the buffers are. For a GPU that MPI cannot reach, that is pinned host memory.
         self.place = device
         self._copies_back: list[tuple[Tensor, Sequence[Tensor]]] = []
         if device.type == "cuda":
-            self._ready = torch.cuda.current_stream(device).record_event()
+            self._callers_stream = torch.cuda.current_stream(device)
+            self._ready = self._callers_stream.record_event()
             if not may_use_gpu:
                 self.place = HOST
 
@@ -119,6 +121,11 @@ class Staging:
                 # Through `data`, the tensor keeps its version, as it does where MPI writes directly.
                 tensor.data.copy_(part)
         self._copies_back.clear()
+
+    def hand_over(self, tensor: Tensor) -> None:
+        """Keep memory that the backend allocated from being reused while the caller's kernels may still read it."""
+        if self._callers_stream is not None:
+            tensor.record_stream(self._callers_stream)
 
     def _view(self, tensors: Sequence[Tensor]) -> Tensor | None:
         """Return a flat view, if MPI can use the tensor's own memory."""
