@@ -180,8 +180,8 @@ def tool(name, *specs, without=()):
 
 def bad_patchelf():
     """Its makers have withdrawn it, but pip still gives it to an exact pin."""
-    folder = CACHE / "tools/patchelf"
-    with alone("patchelf"):
+    folder = CACHE / "tools/bad-patchelf"
+    with alone("bad-patchelf"):
         if not (folder / "bin/patchelf").exists():
             run(sys.executable, "-m", "pip", "install", "--upgrade", "--target", folder, "patchelf==0.18.0.0")
     return folder / "bin/patchelf"

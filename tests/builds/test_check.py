@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from support import HPCTORCH, LAB, User, git, miniature, other_open_mpi, tool, with_cuda, write
+from support import HPCTORCH, LAB, User, build_tools, git, miniature, other_open_mpi, tool, with_cuda, write
 
 from hpctorch.diagnose.checks import CHECKS
 from hpctorch.site.schema import SCHEMA
@@ -182,7 +182,7 @@ def test_an_hdf5_from_conda_that_has_the_name_of_the_sites(user, tmp_path):
     """Debian renames its parallel HDF5. Other sites keep the usual name, as this copy does."""
     shutil.copy(f"{PARALLEL_HDF5}/libhdf5.so", tmp_path)
     shutil.copy(f"{PARALLEL_HDF5}/libhdf5_hl.so", tmp_path)
-    patchelf = tool("patchelf", "patchelf=0.17") / "bin/patchelf"
+    patchelf = build_tools() / "bin/patchelf"
     user.run(patchelf, "--set-soname", "libhdf5.so.310", tmp_path / "libhdf5.so")
     folders = {"HDF5_INCLUDEDIR": f"{PARALLEL_HDF5}/include", "HDF5_LIBDIR": str(tmp_path)}
     found = check_io(user, "h5py", settings=["conda.packages=[hdf5=1.14.3=nompi*]"], **folders)
