@@ -1,13 +1,22 @@
 """The grouping of stacks, and the verdict on them. tests/real has real jobs."""
 
-import pytest
+import queue
+from pathlib import Path
+from unittest import mock
 
-from hpctorch.scripts.job import sampling, slurm, stacks
+import pytest
+from support import write
+
+from hpctorch.scripts.job import agents, sampling, slurm, stacks
 from hpctorch.scripts.job.stacks import Frame, Sample
 
 C10D = "/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
 WAITING = (Frame("/u/train.py", 20, "main"), Frame(C10D, 9, "barrier"))
 LOADING = (Frame("/u/train.py", 17, "main"), Frame("/env/lib/python3.12/queue.py", 3, "get"))
+BACKWARD = (
+    Frame("/u/train.py", 18, "main"),
+    Frame("/env/lib/python3.12/site-packages/torch/autograd/graph.py", 8, "f"),
+)
 
 
 def make_groups(*stacks_of_ranks, has_moved=False):
@@ -43,6 +52,35 @@ def test_a_thousand_different_stacks_take_one_screen_too():
 )
 def test_the_verdict(groups, has_log_grown, verdict):
     assert stacks.judge(groups, 10, has_log_grown=has_log_grown).partition(":")[0] == verdict
+
+
+def test_a_rank_that_works_silently_while_the_others_wait_is_no_certain_hang():
+    samples = [Sample(0, "n1", True, LOADING), Sample(1, "n1", False, WAITING), Sample(2, "n1", False, WAITING)]
+    verdict = stacks.judge(stacks.group_samples(samples), 10, has_log_grown=False)
+    assert verdict.startswith("the job may hang: rank 0 on n1 stands apart")
+
+
+@pytest.mark.parametrize(
+    ("stacks_of_ranks", "odd_ranks"),
+    [((WAITING, BACKWARD, BACKWARD), "rank 0 on"), ((BACKWARD, LOADING, LOADING), "ranks 1-2 on")],
+)
+def test_ranks_that_wait_in_ddps_backward_are_not_blamed(stacks_of_ranks, odd_ranks):
+    assert f"and {odd_ranks}" in stacks.judge(make_groups(*stacks_of_ranks), 10, has_log_grown=False)
+
+
+def test_what_a_task_prolog_prints_does_not_disturb_the_agents(tmp_path):
+    """A stand-in for srun starts the real agent, after lines such as a site's prolog may print."""
+    script = '#!/bin/sh\necho prolog end; echo n1 12; while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"\n'
+    write(tmp_path / "srun", script, 0o755)
+    (tmp_path / "hpctorch_job").symlink_to(Path(agents.__file__).parent)
+    nodes = agents.Agents(1, queue.SimpleQueue())
+    with mock.patch.object(agents, "TOOLS", str(tmp_path)):
+        job = {"HPCTORCH_JOB": "1-test", "HPCTORCH_LOCAL": str(tmp_path), "SLURMD_NODENAME": "n1"}
+        nodes.start({"PATH": f"{tmp_path}:/usr/bin", **job}, kill_wait=5)
+    try:
+        assert list(nodes.collect("started", 20)) == ["n1"]
+    finally:
+        nodes.stop(5)
 
 
 def test_a_jobs_name_and_paths_may_hold_spaces():

@@ -673,10 +673,10 @@ Hangs and the time limit:
     source: hpctorch/scripts/job/stacks.py
   - name: possible-hang
     rank: verdict
-    lines: ['hpctorch: the job may hang: (?P<ranks>ranks? \S+ on \S+) stands? apart at (?P<place>.*), but the log']
+    lines: ['hpctorch: the job may hang: (?P<ranks>ranks? \S+ on \S+) stands? apart at (?P<place>.*), but (?P<sign>.*\S)']
     example: 'hpctorch: the job may hang: rank 2 on n2 stands apart at /home/u/train.py:17 in main, but the log still grows'
-    cause: The job may hang. Other ranks wait for $ranks, at $place, but something still writes to the log.
-    fix: If that line does long work, such as saving a checkpoint, and the log shows progress, the job is only slow. Otherwise find out what the line waits for. While a job runs, `scancel --signal=URG JOB` prints its stacks again.
+    cause: The job may hang. Other ranks wait for $ranks, at $place, but $sign.
+    fix: If that line does long work, such as saving a checkpoint or evaluating the model, the job is only slow. Otherwise find out what the line waits for. While a job runs, `scancel --signal=URG JOB` prints its stacks again.
     source: hpctorch/scripts/job/stacks.py
   - name: long-step
     rank: verdict

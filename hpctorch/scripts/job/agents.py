@@ -12,6 +12,8 @@ import threading
 import time
 from typing import Any
 
+from . import places
+
 # The folder that holds this package.
 TOOLS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 START_SECONDS = 600
@@ -60,11 +62,12 @@ class Agents:
         assert self.srun.stdout
         pieces: dict[str, str] = {}
         for line in self.srun.stdout:
-            node, _, piece = os.fsdecode(line).strip().partition(" ")
+            _, mark, answer = os.fsdecode(line).partition(places.ANSWER_MARK)
+            if not mark:  # a site's task prolog may print too
+                continue
+            node, piece = answer.split()
             if piece != "end":
-                # A site's task prolog may print too.
-                if piece and not piece.strip("0123456789abcdef"):
-                    pieces[node] = pieces.get(node, "") + piece
+                pieces[node] = pieces.get(node, "") + piece
                 continue
             kind, content = json.loads(bytes.fromhex(pieces.pop(node)))
             if kind in ("warned", "stacks wanted", "leaving"):

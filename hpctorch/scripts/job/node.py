@@ -76,7 +76,7 @@ class Agent:
         pieces = [text[start : start + PIECE_LENGTH] for start in range(0, len(text), PIECE_LENGTH)]
         with self.output:
             for piece in [*pieces, "end"]:
-                os.write(1, f"{places.get_node_name()} {piece}\n".encode())
+                os.write(1, f"{places.ANSWER_MARK} {places.get_node_name()} {piece}\n".encode())
 
     def wait_for_ranks(self) -> None:
         """Leave the copy to ranks that save their work on SIGTERM, until shortly before Slurm kills this process."""

@@ -24,6 +24,8 @@ CRASHED = "crashed"  # a launcher makes this file
 # A line in a rank's file begins with one of these if that Python has crashed. faulthandler writes the first.
 FATAL_SIGNAL = "Fatal Python error: "
 UNCAUGHT_EXCEPTION = "Uncaught exception"
+# This begins each line that a node's agent sends to the supervisor.
+ANSWER_MARK = "hpctorch-agent:"
 
 
 def list_job_folders() -> list[str]:

@@ -10,6 +10,8 @@ from . import places
 
 LIBRARY_FILE = re.compile(r"/lib(64)?/python3[\d.]*t?/|/hpctorch_job/|^<frozen ")
 COLLECTIVE_FILE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous)\.py$|/hpctorch_mpi/")
+# DDP and FSDP wait for their collectives in C++, so a stack that ends here may be waiting too.
+HIDDEN_COLLECTIVE_FILE = re.compile(r"/torch/(autograd/(graph|__init__)|nn/parallel/distributed)\.py$")
 # With these limits, the stacks of any job take about one screen.
 FULL_GROUPS = 4
 BRIEF_GROUPS = 10
@@ -44,22 +46,29 @@ class Group:
         self.frames = samples[0].frames
         self.has_moved = samples[0].has_moved
         self.is_in_collective = any(COLLECTIVE_FILE.search(frame.file) for frame in self.frames)
+        self.may_wait = self.is_in_collective or any(
+            HIDDEN_COLLECTIVE_FILE.search(frame.file) for frame in self.frames[-1:]
+        )
         self.place = find_users_frame(self.frames)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __str__(self) -> str:
+        """Name the ranks and their nodes, as in "ranks 0-3 on n1"."""
         noun = "rank" if len(self) == 1 else "ranks"
         ranks = format_ranges([sample.rank for sample in self.samples])
         return f"{noun} {ranks} on {format_nodes([sample.node for sample in self.samples])}"
 
 
-def parse_dump(text: str, copy: str) -> tuple[Frame, ...]:
-    """Parse what faulthandler has written. The frames inside the MPI backend are left out, since it waits in a loop."""
+def parse_dump(text: str, copy_folder: str) -> tuple[Frame, ...]:
+    """Parse a dump of faulthandler into frames, innermost last, with the paths that the files have outside the copy.
+
+    One frame stands for all those inside the MPI backend, because the backend waits in a loop.
+    """
     frames = []
     for file, line, function in reversed(re.findall(r'^  File "(.*)", line (\d+) in (.*)$', text, re.MULTILINE)):
-        shared_file = file.replace(copy, "", 1)
+        shared_file = file.replace(copy_folder, "", 1)
         if "/hpctorch_mpi/" in file:
             frames.append(Frame(os.path.dirname(shared_file) + "/", 0, "the MPI backend"))
             break
@@ -78,33 +87,35 @@ def find_users_frame(frames: Sequence[Frame]) -> Frame:
 
 
 def format_ranges(numbers: Sequence[int]) -> str:
-    """Format numbers as Slurm does, as in 0-3,7."""
+    """Format numbers as in 0-3,7. A long list is cut short with "..."."""
     ranges: list[list[int]] = []
     for number in sorted(set(numbers)):
         if ranges and ranges[-1][1] == number - 1:
             ranges[-1][1] = number
         else:
             ranges.append([number, number])
-    return _join_first([str(first) if first == last else f"{first}-{last}" for first, last in ranges], LISTED_RANGES)
+    texts = [str(first) if first == last else f"{first}-{last}" for first, last in ranges]
+    return _join_with_ellipsis(texts, LISTED_RANGES)
 
 
 def format_nodes(nodes: Sequence[str]) -> str:
-    return _join_first(sorted(set(nodes)), LISTED_NODES)
+    """List the first few distinct nodes in order, and end with "..." if there are more."""
+    return _join_with_ellipsis(sorted(set(nodes)), LISTED_NODES)
 
 
-def _join_first(names: Sequence[str], count: int) -> str:
+def _join_with_ellipsis(names: Sequence[str], count: int) -> str:
     if len(names) <= count:
         return ",".join(names)
     return ",".join([*names[:count], "..."])
 
 
 def group_samples(samples: Sequence[Sample]) -> list[Group]:
-    """Group equal stacks. The oddest group comes first: outside a collective, not moving, and small."""
+    """Group equal stacks. The oddest group comes first: not waiting for other ranks, not moving, and small."""
     by_stack: dict[object, list[Sample]] = {}
     for sample in sorted(samples):
         by_stack.setdefault((sample.has_moved, sample.frames), []).append(sample)
     groups = [Group(members) for members in by_stack.values()]
-    return sorted(groups, key=lambda group: (group.is_in_collective, group.has_moved, len(group)))
+    return sorted(groups, key=lambda group: (group.may_wait, group.has_moved, len(group)))
 
 
 def format_groups(groups: Sequence[Group]) -> list[str]:
@@ -140,6 +151,8 @@ def judge(groups: Sequence[Group], seconds: float, *, has_log_grown: bool) -> st
         return f"the job is still working: {moved} of {total} ranks moved in {seconds:.0f} s, and {log}"
     if has_log_grown:
         return f"the job may hang: {apart}, but the log still grows"
+    if odd.has_moved:
+        return f"the job may hang: {apart}, but the stack there still changes"
     if len(groups) > 1:
         return f"the job hangs: nothing was printed for {seconds:.0f} s, and {apart}"
     if is_waiting:
