@@ -12,11 +12,14 @@ from support import is_running, run, wait_for, write
 
 from hpctorch.envs import runtimes
 from hpctorch.errors import BuildError, CommandFailed, WorkspaceBusy
+from hpctorch.jobs.runner import hold_workspace
 from hpctorch.site.load import load_site_profile
 from hpctorch.system import elf, files
 from hpctorch.system.executor import Executor, Log
 from hpctorch.workspace import history
 from hpctorch.workspace.lock import Lock, Owner
+from hpctorch.workspace.runs import FAILED, RunRecord
+from hpctorch.workspace.state import Workspace
 
 
 def test_a_process_gets_exactly_the_given_environment():
@@ -145,3 +148,12 @@ def test_a_damaged_lock_is_refused_with_the_folder_to_delete(tmp_path, content):
     (tmp_path / "1").write_bytes(content)
     with pytest.raises(WorkspaceBusy, match=f"delete {tmp_path}"):
         Lock(tmp_path).acquire(Owner("next"))
+
+
+def test_an_unexpected_error_frees_the_workspace_for_another_login_node(tmp_path):
+    workspace = Workspace(tmp_path / "ws")
+    record = RunRecord(workspace.layout)
+    with pytest.raises(ValueError, match="a bug"), hold_workspace(workspace, record, Owner("far", host="login2")):
+        raise ValueError("a bug")
+    assert record.outcome.status == FAILED
+    Lock(workspace.layout.lock).acquire(Owner("near"))

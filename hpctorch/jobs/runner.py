@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from typing import Protocol
 
-from hpctorch.errors import HpctorchError
 from hpctorch.jobs.container import ContainerRunner
 from hpctorch.jobs.local import LocalRunner
 from hpctorch.jobs.requeue import Requeuer
@@ -42,7 +41,10 @@ def make_runner(request: Request, *, submits: bool) -> Runner:
 
 @contextlib.contextmanager
 def hold_workspace(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterator[None]:
-    """Hold the workspace, and record a failure. The block ends with `record_success`, or hands the lock to a job."""
+    """Create, lock and read the workspace, and record a failure or an interruption of the block.
+
+    The lock stays held after a normal exit, so the block must call `record_success` or hand the lock to a job.
+    """
     with workspace.use_private_umask():
         workspace.create()
         workspace.lock.acquire(owner)
@@ -64,7 +66,7 @@ def hold_workspace(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterat
                 run.outcome.status = INTERRUPTED
                 run.save()
             raise
-        except (HpctorchError, OSError) as error:
+        except Exception as error:
             if run.outcome.status != REQUEUED:  # else Slurm's TERM reached a compiler before it reached us
                 workspace.lock.release()
                 with contextlib.suppress(OSError):  # the disk may be full
@@ -73,6 +75,7 @@ def hold_workspace(workspace: Workspace, run: RunRecord, owner: Owner) -> Iterat
 
 
 def record_success(workspace: Workspace, run: RunRecord, result: Result) -> str:
+    """Release the workspace, record that the run has succeeded, and return the result's message."""
     workspace.lock.release()  # first, so that whoever sees the result finds the workspace free
     run.end(SUCCEEDED, result.message, 0)
     return result.message
