@@ -43,7 +43,7 @@ class Plan:
 
     @property
     def versions(self) -> dict[str, str]:
-        """Return the version of each package that the build brings, and that another package might require."""
+        """Return the versions of torch and of each compiled package but the MPI backend, which nothing requires."""
         compiled = {name: each.version for name, each in self.packages.items() if each.source.kind != "backend"}
         return {"torch": self.torch_version, **compiled}
 

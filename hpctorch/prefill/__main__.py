@@ -10,11 +10,12 @@ from hpctorch.system import files
 from hpctorch.system.executor import Executor
 
 
-def _report(text: str) -> None:
+def _print_unbuffered(text: str) -> None:
     os.write(1, os.fsencode(f"{text}\n"))
 
 
 def main() -> int:
+    """Fill ccache with what Ninja is about to compile. The script then runs Ninja, unless this returns NINJA_FAILED."""
     settings = files.read_record(Path(sys.argv[1]), Settings)
     build_folder = Path(sys.argv[2])
     ninja_arguments = sys.argv[3:]
@@ -24,7 +25,7 @@ def main() -> int:
             env.pop(name, None)
         else:
             env[name] = value
-    prefill = Prefill(settings, Executor(env), build_folder, _report)
+    prefill = Prefill(settings, Executor(env), build_folder, _print_unbuffered)
     if not prefill.run(ninja_arguments):
         return NINJA_FAILED
     return 0

@@ -18,14 +18,14 @@ def matches_this_machine(detect: Mapping[str, Any], environ: Mapping[str, str]) 
     for name, pattern in detect.get("env", {}).items():
         results.append(name in environ and fnmatchcase(environ[name], pattern))
     for path, pattern in detect.get("files", {}).items():
-        results.append(_file_matches(path, pattern))
+        results.append(_content_matches_glob(path, pattern))
     if detect.get("hostname"):
         hostname = socket.gethostname()
         results.append(any(fnmatchcase(hostname, pattern) for pattern in detect["hostname"]))
     return bool(results) and all(results)
 
 
-def _file_matches(path: str, pattern: str) -> bool:
+def _content_matches_glob(path: str, pattern: str) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     return fnmatchcase(Path(path).read_text(errors="replace").strip(), pattern)

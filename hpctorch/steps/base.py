@@ -85,6 +85,7 @@ class Context:
         return Conda(program, self.executor, site.conda.channels, site.paths.cache / "conda")
 
     def _identify_copied_wheels(self) -> str:
+        """Hash the wheels of the build that is being copied. Return an empty string if this run makes no copy."""
         if not self.request.copy_of:
             return ""
         original = Manifest.read(Path(self.request.copy_of))
@@ -126,7 +127,7 @@ class Step:
         return False
 
     def is_needed(self) -> bool:
-        """Tell whether the step must run."""
+        """Tell whether the step's record is missing or outdated, or its result is gone. `is_damaged` looks closer."""
         record = self.context.workspace.state.steps.get(self.name)
         if record is None or record.fingerprint != self.fingerprint():
             return True
@@ -158,6 +159,7 @@ class BuildStep(Step):
         return self.plan.packages[self.package]
 
     def fingerprint(self) -> str:
+        """Return the build's id, so that any change of the plan repeats the step."""
         return self.plan.id
 
     def make_compiling_executor(self, package: PackagePlan) -> Executor:
