@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hpctorch.cluster import setup_effect
 from hpctorch.cluster.description import Host
+from hpctorch.envs import prefixes
 from hpctorch.errors import BuildError, Diagnosed
 from hpctorch.publish.access import Audience
 from hpctorch.publish.job_env import Build, make_job_changes
@@ -21,7 +22,7 @@ def check_audience_access(build: Build, audience: Audience, linked: Iterable[str
     """
     paths = _collect_needed_paths(build, linked)
     problems = list(_describe_unreachable_paths(build.host, paths, audience))
-    problems += _describe_private_variables(build.host)
+    problems += _describe_environment_problems(build.host)
     if not problems:
         return
     lines = [f"this build cannot be published to {audience.name}:"]
@@ -30,16 +31,20 @@ def check_audience_access(build: Build, audience: Audience, linked: Iterable[str
     raise Diagnosed("\n".join(lines))
 
 
-def find_link_targets(build: Build) -> Iterator[str]:
-    """Yield the targets of the build's symlinks, and the RPATH entries of the libraries in the built packages."""
-    modules = [package.replace("-", "_") for package in {"torch", *build.plan.packages}]
+def find_link_targets(build: Build, wheels: Iterable[str]) -> Iterator[str]:
+    """Yield the targets of the build's symlinks, and the RPATH entries of the libraries of torch and these wheels."""
     for name in files.walk(build.folder):
         path = build.folder / name
         if path.is_symlink():
             yield os.path.realpath(path)
-        elif ".so" in path.name:
-            is_in_built_package = any(f"/site-packages/{module}/" in name for module in modules)
-            if is_in_built_package and elf.is_elf(path):
+    built = {"torch", *(prefixes.parse_name(Path(wheel)) for wheel in wheels)}
+    for info in prefixes.list_distributions(build.prefix):
+        if prefixes.parse_name(info) not in built:
+            continue
+        # A package's libraries need not be in a folder of its name. flash-attn's is directly in site-packages.
+        for name in prefixes.list_record_files(info, build.prefix):
+            path = build.prefix / name
+            if ".so" in path.name and elf.is_elf(path):
                 yield from elf.read_rpath(path) or ()
 
 
@@ -64,6 +69,7 @@ def _collect_needed_paths(build: Build, linked: Iterable[str]) -> set[Path]:
 
 
 def _describe_unreachable_paths(host: Host, paths: Iterable[Path], audience: Audience) -> Iterator[str]:
+    """Yield a sentence for each path outside the workspace that is in the user's home, or closed to the audience."""
     home = Path(host.caller.get("HOME") or "/")
     for path in sorted(paths):
         if path.is_relative_to(host.layout.root):
@@ -76,8 +82,8 @@ def _describe_unreachable_paths(host: Host, paths: Iterable[Path], audience: Aud
             yield f"it needs {path}, but the permissions of {obstacle} keep those users out"
 
 
-def _describe_private_variables(host: Host) -> Iterator[str]:
-    """Yield a sentence for each variable that may be a secret, or that depends on who made the build."""
+def _describe_environment_problems(host: Host) -> Iterator[str]:
+    """Yield a sentence for each variable that may be private, and for a `setup` that would fail for other users."""
     site = host.site
     for name, value in site.run_env.items():
         if is_secret(name, value) or any(secret in value for secret in host.list_secrets_in("run_env")):

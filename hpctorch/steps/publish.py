@@ -50,7 +50,7 @@ class PublishStep(BuildStep):
         manifest = Manifest.read(folder)
         if manifest.awaits_gpu:
             raise Diagnosed(standing.explain_not_published(folder))
-        check_audience_access(build, audience, find_link_targets(build))
+        check_audience_access(build, audience, find_link_targets(build, manifest.wheels))
         describe.redact_for_publishing(build.host, manifest).write(folder)
         activation.write(build, from_setup)
         _remove_tokens(folder / "env")

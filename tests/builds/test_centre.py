@@ -18,6 +18,7 @@ from support import (
     ROOT,
     User,
     commit,
+    library,
     miniature,
     run,
     slurm_lab,
@@ -238,6 +239,15 @@ def restored_afterwards(admin, tmp_path):
     for path in kept:
         run("rm", "-rf", path)
         run("cp", "-a", tmp_path / path.name, path)
+
+
+def test_an_rpath_into_the_home_is_refused_in_an_extras_top_level_library(admin, restored_afterwards):
+    private = admin.home / "lib/libprivate.so"
+    library(private, "int answer;")
+    with_rpath = f'["ops.c"], extra_link_args=["-Wl,--no-as-needed,-rpath,{private.parent}", "{private}"]'
+    write(admin.home / "ops/setup.py", SETUP_OF_AN_EXTENSION.replace('["ops.c"]', with_rpath))
+    said = admin.build("--set", "publish=everyone", code=1).stderr
+    assert f"it needs {admin.home}/lib, which is in your home" in said
 
 
 def test_the_manifest_makes_the_same_build_again_or_says_what_is_gone(admin, restored_afterwards):
