@@ -111,7 +111,10 @@ def render_fish(old: Values, new: Values, prompt: str, later_command: str) -> li
         *assign_in_fish(new),
         "functions -c fish_prompt _hpctorch_prompt",
         "function fish_prompt",
+        "set -l last_status $status",
         f"printf %s {quote_for_fish(prompt)}",
+        # The user's own prompt may show the last command's status.
+        'echo "exit $last_status" | source',
         "_hpctorch_prompt",
         "end",
         "function deactivate",
@@ -191,7 +194,7 @@ def print_activation(shell: str, build: str, venv: str, *modules: str) -> None:
         prompt = ""
     # The list is in hexadecimal, which needs no quoting in any of the shells.
     loaded = env.get("LOADEDMODULES", "").encode().hex()
-    later_command = f'{sys.executable} -I -S "$HPCTORCH_VENV"/{os.path.basename(__file__)} later x{loaded}'
+    later_command = f'"{sys.executable}" -I -S "$HPCTORCH_VENV"/{os.path.basename(__file__)} later x{loaded}'
 
     lines = RENDERERS[shell](old, new, prompt, later_command)
     sys.stdout.buffer.write(os.fsencode("\n".join(lines) + "\n"))

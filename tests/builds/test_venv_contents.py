@@ -30,7 +30,7 @@ def test_an_included_file_may_be_named_by_a_variable(user, tmp_path):
     write(tmp_path / "elsewhere/base.txt", "first\ntorch==2.6.0\n")
     said = install(user, tmp_path, "-r ${BASE_FOLDER}/base.txt\n", env={"BASE_FOLDER": str(tmp_path / "elsewhere")})
     assert list_installed(tmp_path / "venv") == ["first-1"]
-    assert "come from the build: torch==2.6.0" in said.stdout
+    assert "the build has them or they belong to another torch: torch==2.6.0" in said.stdout
     assert "warning" not in said.stdout
 
 
@@ -44,7 +44,7 @@ def test_the_requirements_may_come_from_a_pipe(user, tmp_path, script):
 def test_a_torchvision_that_the_build_lacks_is_not_said_to_come_from_it(user, tmp_path):
     said = install(user, tmp_path, "torchvision==0.21.0\nfirst\n").stdout
     assert "torchvision is not installed: this build does not have it" in said
-    assert "come from the build" not in said
+    assert "the build has them" not in said
     assert list_installed(tmp_path / "venv") == ["first-1"]
 
 

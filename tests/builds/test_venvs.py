@@ -76,6 +76,13 @@ def test_every_shell_gets_the_same_environment_and_deactivate_restores_it(user, 
     assert before == after
 
 
+def test_the_prompt_of_fish_still_sees_the_last_status(user):
+    script = (
+        f"function fish_prompt; echo $status; end; source {user.venv}/bin/activate.fish; sh -c 'exit 3'; fish_prompt"
+    )
+    assert user.run("fish", "-c", script).stdout == f"({user.venv.name}) 3\n"
+
+
 def test_a_folder_with_a_shells_own_characters_works_in_every_shell(user):
     venv = user.folder / "R&D;(1)!x#*?[a]{b}<>|~"
     user.hpctorch("venv", venv)
@@ -185,7 +192,7 @@ def test_a_requirements_file_is_installed_without_its_torch_and_moves_to_another
     write(user.folder / "limits.txt", "timm<2\ntorch>=2.9\n")
     old, new = user.folder / "old", user.folder / "new"
     said = user.hpctorch("venv", old, "-r", "requirements.txt", "--build", user.first.name, env=user.offline).stdout
-    assert "come from the build: Torch==2.9.0, nvidia-nccl-cu12==1" in said.replace("torch>=2.9, ", "")
+    assert "belong to another torch: Torch==2.9.0, nvidia-nccl-cu12==1" in said.replace("torch>=2.9, ", "")
     assert "torchaudio is not installed" in said
     assert list_installed(old) == ["timm-1"]
 
