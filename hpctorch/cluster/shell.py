@@ -309,7 +309,10 @@ def _confirm_modules(modules: Modules, loaded_at_end: str, load_history: str, ou
 
 
 def _resolve_module_name(wanted: str, loaded: Sequence[str]) -> str:
-    """Find the loaded module that a name, a partial version or an alias such as Name/default stands for."""
+    """Find the loaded module that a name, a partial version or an alias such as Name/default stands for.
+
+    Return `wanted` itself if there is none.
+    """
     if wanted in loaded:
         return wanted
     package, _, version = wanted.rpartition("/")

@@ -20,6 +20,10 @@ from hpctorch.workspace.store import Store
 
 
 def clean(workspace: Workspace, build_id: str = "", *, force: bool = False, everything: bool = False) -> str:
+    """Remove the named build, or all working files, or only the build products, and return a summary.
+
+    An idle workspace also loses its temporary files. `force` applies only to a named build.
+    """
     if not workspace.lock.find_holder():  # first, as taking the lock needs a little disk space
         for path in workspace.layout.tmp.glob("*"):
             if not (path.name.startswith("pack-") and Lock(path / "lock").find_holder()):  # `pack` locks its own folder
@@ -28,13 +32,16 @@ def clean(workspace: Workspace, build_id: str = "", *, force: bool = False, ever
     try:
         if build_id:
             return _remove_build(workspace, build_id, force=force)
-        return _remove_all_but_the_builds(workspace) if everything else _remove_build_products(workspace)
+        return _remove_working_files(workspace) if everything else _remove_build_products(workspace)
     finally:
         workspace.lock.release()
 
 
 def _remove_build_products(workspace: Workspace) -> str:
-    """Remove the build trees. Sources, environments and caches stay, so that the next build needs no network."""
+    """Remove the build trees, the unfinished builds, and the wheels that no verified build uses.
+
+    Sources, environments and caches stay, so that the next build needs no network.
+    """
     layout = workspace.layout
     verified = workspace.verified()
     for tree in layout.sources.glob("*"):
@@ -47,8 +54,11 @@ def _remove_build_products(workspace: Workspace) -> str:
     return f"removed the build trees and temporary files of {layout.root}; kept {len(verified)} verified build(s)"
 
 
-def _remove_all_but_the_builds(workspace: Workspace) -> str:
-    """Remove everything but the builds, and the unpacked MPI or the container's image that they need."""
+def _remove_working_files(workspace: Workspace) -> str:
+    """Remove the sources, tools, compile environment, wheels, cache and unfinished builds, and forget all steps.
+
+    The cache stays if the store is in it. If a source file was edited, raise UsageError and remove nothing.
+    """
     layout = workspace.layout
     state = workspace.state
     for tree in layout.sources.glob("*"):
@@ -133,6 +143,10 @@ def prune_store(store: Store, days: int) -> str:
 
 
 def _remove_build(workspace: Workspace, build_id: str, *, force: bool) -> str:
+    """Remove a build with its records and its module, unless it may be in use and `force` is not set.
+
+    If it was the current build, no build is current afterwards.
+    """
     require_build(build_id, sorted(path.name for path in workspace.layout.builds.glob("*")))
     reasons = _list_reasons_to_keep(workspace, build_id)
     if reasons and not force:

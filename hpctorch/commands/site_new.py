@@ -27,7 +27,10 @@ GUESSED = "# guessed"
 
 
 def create_profile(name: str, env: Mapping[str, str], ask: Ask | None) -> Path:
-    """Write a new profile into the user's folder of sites, check that it loads, and return its path."""
+    """Write a new profile into the user's folder of sites, and return its path.
+
+    If the profile does not load, leave it there for the user to edit, and raise UsageError.
+    """
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or name.endswith(lookup.SUFFIXES):
         raise UsageError(f"{name!r} cannot name a site: use letters, digits, _ . and -, and no .yaml")
     path = lookup.get_user_sites_folder(env) / f"{name}.yaml"
@@ -58,6 +61,7 @@ class _ProfileDraft:
     """The text of a new profile. Each `_render_...` method returns the lines of one section."""
 
     def __init__(self, name: str, env: Mapping[str, str], ask: Ask | None) -> None:
+        """Find the loaded modules and the GPU toolkit, and choose a partition, for which the user may be asked."""
         self.name = name
         self.env = env
         self.ask = ask
@@ -141,7 +145,7 @@ class _ProfileDraft:
         ]
 
     def _find_mpi_wrappers(self) -> tuple[str, str]:
-        """Return the names of the first known pair of C and C++ wrappers that is on PATH."""
+        """Return the names of the first known pair of C and C++ wrappers on PATH, or raise BuildError."""
         for wrapper in self.machines.wrappers:
             applies = (wrapper.when or "PATH") in self.env
             if applies and self.executor.which(wrapper.cc) and self.executor.which(wrapper.cxx):

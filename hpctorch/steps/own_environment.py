@@ -32,16 +32,21 @@ class CloneEnvironment(MakeEnvironment):
         return prefixes.read_state(self.original, without=self._list_built_packages())
 
     def _make(self) -> Path:
+        """Clone the environment without its torch, MPI and guard, add what the build needs, and return the prefix."""
         prefix = self.layout.environment
         self.context.make_conda().clone(self.original, prefix, offline=False, without=data.packages().torch)
         unguard(prefix)
-        self._install_missing_packages(prefix)
+        self._prepare_conda_packages(prefix)
         self._remove_conflicts(prefix)
         replaced = ["torch", "torchvision", mpi_backend.PACKAGE]
         self.context.executor.run(pip.make_command(prefix, "--isolated", "uninstall", "--yes", *replaced))
         return prefix
 
-    def _install_missing_packages(self, prefix: Path) -> None:
+    def _prepare_conda_packages(self, prefix: Path) -> None:
+        """Install what the build needs, and switch to OpenBLAS's OpenMP variant and to GNU's OpenMP runtime.
+
+        Raise BuildError if the environment has no Python.
+        """
         present = set(prefixes.read_conda_records(prefix))
         for name, header in data.packages().libraries["torchvision"].items():
             if (prefix / header).exists():
@@ -57,10 +62,10 @@ class CloneEnvironment(MakeEnvironment):
 
 
 class UseEnvironmentInPlace(CloneEnvironment):
-    """Uses the user's environment itself. hpctorch removes nothing from it, and cannot repair it."""
+    """Uses the user's environment itself. hpctorch replaces only OpenBLAS and OpenMP in it, and cannot repair it."""
 
     def is_unchanged(self) -> bool:
-        """Tell whether the environment is, at this moment, as this step left it."""
+        """Read the environment's state again for later fingerprints, and tell whether it is as this step left it."""
         self.original_state = self._read_original_state()
         return not self.is_needed()
 
@@ -70,15 +75,16 @@ class UseEnvironmentInPlace(CloneEnvironment):
         self.context.workspace.state.steps[self.name].fingerprint = self.fingerprint()
 
     def _make(self) -> Path:
+        """Prepare the user's environment and return its prefix. Refuse one that has conda's MPI or torch."""
         known = data.packages()
         self._refuse_conflicts([*known.mpi, *known.torch])
         self._refuse_earlier_backend()
-        self._install_missing_packages(self.original)
+        self._prepare_conda_packages(self.original)
         self._refuse_conflicts(known.mpi)
         return self.original
 
     def _seal(self, prefix: Path) -> None:
-        # This step has changed the user's environment.
+        """Note the environment's new state, and write an empty seal, because the user's files are not checked."""
         self.original_state = self._read_original_state()
         integrity.write_seal(self.layout.environment_files, {})
 

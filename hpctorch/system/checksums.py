@@ -19,7 +19,7 @@ FILES_PER_BATCH = 200
 
 
 def hash_file(path: str) -> tuple[int, str] | None:
-    """Return a file's ctime and its hash, or None if there is no such file.
+    """Return a file's ctime and its hash, or None if there is no such file. A symlink's hash is LINK.
 
     Unlike the mtime, the ctime cannot be set back. It is read first, so a write during the hashing shows later.
     """
@@ -75,7 +75,10 @@ def read_wheel_record(wheel: Path) -> dict[str, str]:
 
 
 def list_mismatches(root: Path, hashes: dict[str, str]) -> list[str]:
-    """List the files that are missing, or that differ from their given hash."""
+    """List the files that are missing, or that differ from their given hash.
+
+    A symlink, or a file whose given hash is empty, only has to exist.
+    """
     found = hash_files(root, hashes)
     mismatches = []
     for name, sha256 in hashes.items():

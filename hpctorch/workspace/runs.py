@@ -65,6 +65,7 @@ class RunRecord:
     """The files of one run, and the way by which its steps report to the user."""
 
     def __init__(self, layout: Layout, name: str = "", display: Display | None = None) -> None:
+        """Open the named run and read its outcome, or choose a name for a new run. Nothing is written yet."""
         self.name = name or f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.display = display
         self.folder = layout.runs / self.name

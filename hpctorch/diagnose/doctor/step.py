@@ -13,6 +13,7 @@ THREADS_PER_CPU = 4
 
 
 def check_job_step(survey: Survey) -> Iterator[Finding]:
+    """Warn of the resource limits and the network settings that would stop a distributed run."""
     yield from _check_resource_limits(survey)
     yield from _check_network_setup(survey)
 

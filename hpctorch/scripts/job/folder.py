@@ -45,13 +45,17 @@ class NodeFolder:
         self.sweeper = subprocess.Popen(["sh", "-c", script, self.path], stdin=subprocess.PIPE, start_new_session=True)
 
     def remove(self) -> None:
+        """Delete the node's folder, and the job's folder if that is then empty. Errors are ignored."""
         if self.path:
             shutil.rmtree(self.path, ignore_errors=True)
             with contextlib.suppress(OSError):
                 os.rmdir(os.path.dirname(self.path))
 
     def unpack(self, path: str) -> str:
-        """Unpack an archive, unless that is done already. Return why that is not possible, or an empty text."""
+        """Replace the node's copy with an archive's content, unless the copy is from that archive already.
+
+        Return the reason for a failure, or an empty text. A failure leaves no copy.
+        """
         if self.problem or path == self.unpacked:
             return self.problem
         copy = os.path.join(self.path, places.COPY)
