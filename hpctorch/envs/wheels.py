@@ -14,7 +14,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from hpctorch.system import elf, files, loader
+from hpctorch.system import checksums, elf, files, loader
 from hpctorch.system.executor import Executor
 
 _RECORD = ".dist-info/RECORD"
@@ -30,7 +30,7 @@ def list_top_level_modules(wheel: Path) -> list[str]:
     """List the top-level modules and packages of a wheel, without tests and plain libraries."""
     modules = set()
     for name in _list_members(wheel):
-        match = _TOP_LEVEL_MODULE.fullmatch(name)
+        match = _TOP_LEVEL_MODULE.fullmatch(checksums.locate_in_site_packages(name) or "")
         if match and not match[1].startswith(("test", "lib")):
             modules.add(match[1])
     return sorted(modules)
@@ -38,7 +38,12 @@ def list_top_level_modules(wheel: Path) -> list[str]:
 
 def list_wheel_binaries(wheel: Path, folder: Path) -> list[Path]:
     """List a wheel's ELF files, in the folder where the wheel was installed or unpacked."""
-    paths = [folder / name for name in _list_members(wheel)]
+    paths = []
+    for member in _list_members(wheel):
+        paths.append(folder / member)
+        installed_name = checksums.locate_in_site_packages(member)
+        if installed_name and installed_name != member:
+            paths.append(folder / installed_name)
     return [path for path in paths if elf.is_elf(path)]
 
 

@@ -71,7 +71,23 @@ def read_wheel_record(wheel: Path) -> dict[str, str]:
     with zipfile.ZipFile(wheel) as archive:
         record = next(name for name in archive.namelist() if name.count("/") == 1 and name.endswith("-info/RECORD"))
         hashes = parse_record(archive.read(record).decode())
-    return {name: sha256 for name, sha256 in hashes.items() if not name.partition("/")[0].endswith(".data")}
+    installed = {}
+    for member, sha256 in hashes.items():
+        name = locate_in_site_packages(member)
+        if name:
+            installed[name] = sha256
+    return installed
+
+
+def locate_in_site_packages(member: str) -> str | None:
+    """Return the path that a wheel's member gets in site-packages, or None if it is installed elsewhere."""
+    top_folder, _, rest = member.partition("/")
+    if not top_folder.endswith(".data"):
+        return member
+    scheme, _, name = rest.partition("/")
+    if scheme in ("purelib", "platlib"):
+        return name
+    return None
 
 
 def list_mismatches(root: Path, hashes: dict[str, str]) -> list[str]:
