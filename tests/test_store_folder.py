@@ -30,6 +30,16 @@ def test_an_entry_that_strangers_can_write_is_not_used(tmp_path):
         store.entry(KEY).copy_wheel(tmp_path)
 
 
+def test_no_copy_is_left_of_a_wheel_with_the_wrong_checksum(tmp_path):
+    store = Store(tmp_path / "store")
+    store.add(KEY, write(tmp_path / "a.whl", "wheel"), DETAILS)
+    (store.root / KEY / "a.whl").write_text("other")
+    (tmp_path / "taken").mkdir()
+    with pytest.raises(Damaged, match="wrong checksum"):
+        store.entry(KEY).copy_wheel(tmp_path / "taken")
+    assert list((tmp_path / "taken").iterdir()) == []
+
+
 @pytest.mark.parametrize(("mode", "umask", "expected"), [(0o755, 0o077, 0o644), (0o750, 0, 0o640), (0o700, 0, 0o600)])
 def test_an_entry_is_as_readable_as_its_store_whatever_the_umask(tmp_path, mode, umask, expected):
     (tmp_path / "store").mkdir()

@@ -65,6 +65,7 @@ class Entry:
         copy = Path(shutil.copyfile(wheel, folder / wheel.name))
         # The checksum is taken of the copy, which nobody else can change.
         if files.compute_sha256(copy) != record.sha256:
+            copy.unlink()
             raise Damaged("its wheel has the wrong checksum")
         with contextlib.suppress(OSError):  # a shared store is read-only
             os.utime(self.folder)
