@@ -72,6 +72,46 @@ def test_a_profile_is_written_from_the_shell_and_works_in_a_bare_one(admin):
     assert request["level"] == "fault"
 
 
+def test_what_was_set_by_hand_beside_the_modules_is_written_as_a_path(admin):
+    for name in ("mpicc", "mpicxx"):
+        write(admin.folder / "own-mpi" / name, "", 0o755)
+    by_hand = {"PATH": f"{admin.folder}/own-mpi/:{admin.env['PATH']}", "CUDA_DIR": f"{admin.folder}/cuda"}
+    admin.run(*admin.in_shell("cuda"), "site", "new", "ours", env=by_hand)
+    written = yaml.safe_load(admin.site.read_text())
+    assert written["compilers"]["cc"] == f"{admin.folder}/own-mpi/mpicc"
+    assert written["cuda"]["home"] == f"{admin.folder}/cuda"
+
+
+def test_the_wrappers_of_a_module_are_written_by_name(admin):
+    for name in ("mpicc", "mpicxx"):
+        write(admin.folder / "site-mpi" / name, "", 0o755)
+    write(admin.folder / "inner/mpi/4.1", f"#%Module\nprepend-path PATH {admin.folder}/site-mpi\n")
+    admin.run(*admin.in_shell("mpi/4.1"), "site", "new", "ours")
+    assert yaml.safe_load(admin.site.read_text())["compilers"] == {"cc": "mpicc", "cxx": "mpicxx"}
+
+
+def test_a_library_is_found_although_its_folder_ends_in_a_slash(user):
+    write(user.folder / "cuda/bin/nvcc", "#!/bin/sh\necho release 12.4, V12.4.131\n", 0o755)  # a stand-in
+    write(user.folder / "cuda/include/cuda_runtime.h", "")
+    write(user.folder / "dnn/include/cudnn.h", "")
+    for name in ("mpicc", "mpicxx"):
+        write(user.folder / "cuda/bin" / name, "", 0o755)
+    env = {"PATH": f"{user.folder}/cuda/bin", "LD_LIBRARY_PATH": f"{user.folder}/dnn/lib/"}
+    user.hpctorch("site", "new", "a", env=env)
+    written = yaml.safe_load((user.home / ".config/hpctorch/sites/a.yaml").read_text())
+    assert written["cuda"]["cudnn"] == f"{user.folder}/dnn"
+
+
+def test_a_partition_without_nodes_is_not_chosen(tmp_path, slurm):
+    user = User(tmp_path, **slurm)
+    user.run("scontrol", "create", "PartitionName=empty")
+    try:
+        user.hpctorch("site", "new", "a")
+    finally:
+        user.run("scontrol", "delete", "PartitionName=empty")
+    assert yaml.safe_load((user.home / ".config/hpctorch/sites/a.yaml").read_text())["slurm"]["partition"] == "a100"
+
+
 def test_on_a_terminal_it_asks(tmp_path, slurm):
     user, (terminal, other_end) = User(tmp_path, **slurm), pty.openpty()
     os.write(terminal, b"dc-gpu\n")

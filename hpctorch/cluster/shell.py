@@ -186,6 +186,12 @@ def _explain_failure(actions: Sequence[_Action], scratch: _ScratchFiles) -> str:
     return action.failure + _suggest_modules(wanted_module, scratch.available_modules)
 
 
+def read_purged_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Unload all modules in a child bash, and return the variables that are left."""
+    code = '. "$0" >&2; module --force purge >&2; exec /usr/bin/env -0'
+    return _parse_env_dump(Executor(env).output("/bin/bash", "-c", code, find_init(Modules(), env)))
+
+
 def measure_script_effect(scripts: Sequence[Path], env: Mapping[str, str]) -> Effect:
     """Source the scripts in bash, and return the old and the new value of each variable that they set."""
     if not scripts:

@@ -17,7 +17,6 @@ from hpctorch.plan import versions
 from hpctorch.site import lookup, schema
 from hpctorch.site.expand import escape
 from hpctorch.site.load import load_site_profile
-from hpctorch.site.model import Modules
 from hpctorch.slurm import batch, client
 from hpctorch.system.executor import Executor
 
@@ -68,6 +67,9 @@ class _ProfileDraft:
         self.executor = Executor(shell.scrub_environment(env))
         self.machines = data.machines()
         self.loaded_modules = modules.list_loaded_modules(env)
+        self.env_without_modules = env
+        if self.loaded_modules:
+            self.env_without_modules = shell.read_purged_environment(env)
         self.gpu_kind, self.gpu_home = self._find_gpu_toolkit()
         self.partition, self.partition_comment = self._choose_partition()
 
@@ -128,10 +130,8 @@ class _ProfileDraft:
 
     def _find_user_module_folders(self) -> list[str]:
         """List the loaded modules' folders that neither a fresh login nor another module puts on MODULEPATH."""
-        init = shell.find_init(Modules(), self.env)
-        purged = self.executor.capture("bash", "-c", '. "$0"; module --force purge >&2; echo "$MODULEPATH"', init)
         login = Executor({}).capture("bash", "-c", '. /etc/profile >&2; echo "$MODULEPATH"')
-        folders_after_purge = purged.out.strip().split(":")
+        folders_after_purge = self.env_without_modules.get("MODULEPATH", "").split(":")
         folders_at_login = set(login.out.strip().split(":"))
         needed = {module.folder for module in self.loaded_modules} - folders_at_login
         return [folder for folder in reversed(folders_after_purge) if folder.rstrip("/") in needed]
@@ -161,7 +161,9 @@ class _ProfileDraft:
     def _format_program(self, name: str, quote: Callable[[str], str] = str) -> str:
         """Write a program's name, or its full path if only this shell's PATH leads to it."""
         path = os.path.abspath(self.executor.which(name) or name)
-        if self.loaded_modules or os.path.dirname(path) in os.defpath.split(":"):
+        folder = os.path.dirname(path)
+        folders_without_modules = map(os.path.abspath, self.env_without_modules.get("PATH", "").split(":"))
+        if folder not in folders_without_modules or folder in os.defpath.split(":"):
             return _quote_yaml(name)
         return _quote_yaml(quote(path))
 
@@ -205,7 +207,7 @@ class _ProfileDraft:
             if library.upper() in variable.upper():
                 candidates.append(value.rstrip("/"))
         for library_folder in self.env.get("LD_LIBRARY_PATH", "").split(":"):
-            candidates.append(os.path.dirname(library_folder))
+            candidates.append(os.path.dirname(library_folder.rstrip("/")))
         candidates += [self.gpu_home, "/usr"]
         for folder in candidates:
             if folder and os.path.isfile(f"{folder}/include/{library}.h"):
@@ -219,9 +221,10 @@ class _ProfileDraft:
         """
         variables = []
         for name, value in self.env.items():
-            if keyword in name.upper() and value.rstrip("/") == folder:
+            is_from_a_module = self.env_without_modules.get(name) != value
+            if is_from_a_module and keyword in name.upper() and value.rstrip("/") == folder:
                 variables.append(name)
-        if variables and self.loaded_modules:
+        if variables:
             return f"${min(variables)}"
         return _quote_yaml(folder)
 

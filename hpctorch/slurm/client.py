@@ -166,7 +166,7 @@ def query_time_limits(partitions: str) -> dict[str, str]:
 
 
 def query_partitions() -> list[Partition]:
-    """List the partitions that are up. Where a partition's nodes differ, sinfo gives the least of each number."""
+    """List the partitions that are up and have nodes. Where nodes differ, sinfo gives the least of each number."""
     by_name: dict[str, Partition] = {}
     listing = _run_slurm("sinfo", "--noheader", "--format=%P|%a|%l|%c|%m|%G|%f").out
     for line in listing.splitlines():
@@ -174,7 +174,8 @@ def query_partitions() -> list[Partition]:
         if not match:
             continue
         name, default_mark, limit, cpus, megabytes, gres, features = match.groups()
-        if name not in by_name:
+        has_nodes = int(cpus) > 0
+        if has_nodes and name not in by_name:
             by_name[name] = Partition(name, bool(default_mark), limit, int(cpus), int(megabytes), gres, features)
     return list(by_name.values())
 
