@@ -22,7 +22,11 @@ _PYPI_PATH = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+")
 
 
 def is_private_path(path: Path, private_folders: Collection[Path] = ()) -> bool:
-    """Tell whether a path is in a home or in a private folder, has the user's name, or is closed to other users."""
+    """Tell whether a path is in a home or in a private folder, or has the user's name as one of its parts.
+
+    A path is also private if it or a folder above it is closed to other users, or belongs to this user. The exception
+    is that root's ownership never makes a path private.
+    """
     path = Path(os.path.normpath(path))
     folders = {Path.home(), Path("/home"), *private_folders} - {Path("/")}
     if getpass.getuser() in path.parts or any(path.is_relative_to(folder) for folder in folders):
@@ -81,7 +85,10 @@ def make_url_public(url: str) -> str | None:
 
 
 def is_public_index_file(url: str) -> bool:
-    """Tell whether an index's file is on PyPI or in a folder of the site. Any other index may be a private one."""
+    """Tell whether a URL names a local file that is not private, or has the form of a file's URL on PyPI.
+
+    The host is not checked, so a mirror with PyPI's layout passes too. A URL with a query or a login does not.
+    """
     parts = urlsplit(url)
     if parts.scheme == "file":
         return not mentions_private_path(url)

@@ -19,7 +19,10 @@ PROGRAMS = ("micromamba", "mamba", "conda")
 
 
 def find_program(settings: CondaSettings, executor: Executor, own: Path) -> str | None:
-    """Find micromamba, mamba or conda. `own` is the prefix where hpctorch may have installed micromamba."""
+    """Find micromamba, mamba or conda. `own` is the prefix where hpctorch may have installed micromamba.
+
+    If conda.root is set, look only there, and raise UsageError if it has none of them.
+    """
     if settings.root:
         folders = os.pathsep.join(f"{settings.root}/{folder}" for folder in ("bin", "condabin", "."))
         program = _find_first_program(executor.with_env({"PATH": folders}), PROGRAMS)
@@ -156,6 +159,7 @@ class Conda:
     """A conda, mamba or micromamba program, with the profile's channels and hpctorch's package cache."""
 
     def __init__(self, program: str, executor: Executor, channels: Sequence[str], cache: Path) -> None:
+        """Create a home for conda inside `cache`. If a channel's URL has a token, close `cache` to other users."""
         self.program = program
         self.channels = ["--override-channels", *(f"--channel={channel}" for channel in channels)]
         # All three programs register new environments in ~/.conda, so they get another home.
@@ -170,6 +174,7 @@ class Conda:
         self.executor = executor.with_env(defaults | _make_isolating_variables(home, cache))
 
     def _run(self, command: str, prefix: Path, *arguments: str | Path) -> None:
+        """Run a conda command on a prefix. If a channel's URL has a token, close conda-meta to other users."""
         self.executor.run([self.program, command, "--yes", "--prefix", prefix, *arguments])
         if self.has_token:
             files.make_private(prefix / "conda-meta")
@@ -215,9 +220,10 @@ class Conda:
         return is_damaged
 
     def refill_cache(self, prefix: Path, scratch: Path) -> bool:
-        """Fetch again the packages of an environment that the cache has lost, so that a job can clone it offline.
+        """Fetch again an environment's packages that the cache lacks, so that a job can clone the environment offline.
 
-        Tell whether any package was lost.
+        Damaged packages are first removed from the cache. The fetching makes a clone at `scratch`, and deletes it.
+        Tell whether any package was missing or damaged.
         """
         self.discard_damaged_packages(prefix)
         if all(self._find_in_cache(record) for record in prefixes.read_conda_records(prefix).values()):
@@ -227,9 +233,10 @@ class Conda:
         return True
 
     def clone(self, source: Path, prefix: Path, *, offline: bool, without: Sequence[str] = ()) -> None:
-        """Copy an environment: its conda packages, and whatever pip or the user put on top of them.
+        """Replace `prefix` with a copy of an environment, including whatever pip or the user has added to it.
 
         `offline` is for an environment that hpctorch made, whose packages are in hpctorch's cache.
+        `without` names the conda packages to leave out.
         """
         if source.resolve() == prefix.resolve():
             raise BuildError(f"{source} cannot be cloned onto itself")

@@ -49,7 +49,10 @@ class OfficialWheels:
     python: str
 
     def install(self) -> Official:
-        """Choose the wheels, and install them with their requirements."""
+        """Choose the wheels, install them with their requirements, and link in the site's NCCL if it is compatible.
+
+        Return what was installed. Raise Diagnosed if no wheel suits the site.
+        """
         place, wanted = self._choose()
         report = self._search(place).install(wanted, "--no-deps", *INSTALL_OPTIONS)
         report += self._install_requirements(place, wanted)
@@ -111,6 +114,10 @@ class OfficialWheels:
         return replace(target, gpu=site.gpu.kind, toolkit=toolkit, arch=site.gpu.arch)
 
     def _list_places(self) -> list[Place]:
+        """List the place that torch.prebuilt names, or else pip's index and then PyTorch's.
+
+        Raise the profile's error if torch.prebuilt names a folder that does not exist.
+        """
         named = self.host.site.torch.prebuilt
         if not isinstance(named, str):
             return [Place(PIPS_INDEX), Place(PYTORCHS_INDEX, data.prebuilt().index)]
@@ -158,7 +165,8 @@ class OfficialWheels:
     ) -> tuple[Place, list[str]] | None:
         """Pin torch and torchvision from one place, and return the pins with the place to install them from.
 
-        With the aim "ideal", return None if no wheel is ideal. The aim "any" accepts a CUDA wheel for a CPU site.
+        Raise NoMatchingWheel if the place lacks a suitable torch or torchvision. With the aim "ideal", return None if
+        the best torch is suitable but not ideal. The aim "any" accepts a CUDA wheel for a CPU site.
         """
         if not listing.wheels:
             raise variants.NoMatchingWheel("it has no such release")
@@ -196,9 +204,11 @@ class OfficialWheels:
         return [_pin(variants.select_runnable_wheels(same, target)[0])]
 
     def use_site_nccl(self, packages: Path) -> str:
-        """Link the site's NCCL over the wheel's if it is compatible, and return its folder, or else nothing.
+        """Replace the wheel's NCCL with a link to the site's, and return the folder of the site's NCCL.
 
-        A link is needed because the wheel's RPATH would win over LD_LIBRARY_PATH.
+        Return an empty string if the site names no NCCL, or if this wheel cannot use it. Raise the profile's error if
+        the folder lacks the header or the library. A link is needed because the wheel's RPATH would win over
+        LD_LIBRARY_PATH.
         """
         gpu = self.host.site.gpu
         if not (gpu and isinstance(gpu.nccl, str) and gpu.nccl):

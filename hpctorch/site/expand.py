@@ -13,7 +13,7 @@ class UnsetVariable(Exception):
 
 
 def escape(text: str) -> str:
-    """Turn text into a template that expands to that text."""
+    """Double each `$` in a text, so that expanding gives it back. A leading `~` is not protected from expansion."""
     return text.replace("$", "$$")
 
 
@@ -49,6 +49,7 @@ def expand(template: str, variables: Mapping[str, str], *, strict: bool = True) 
 
 
 def _expand_tilde(template: str, variables: Mapping[str, str]) -> str:
+    """Replace a leading `~` or `~user` with the home folder. The result is still a template."""
     if not template.startswith("~"):
         return template
     head, slash, rest = template.partition("/")

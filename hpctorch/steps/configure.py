@@ -32,4 +32,5 @@ class Configure(BuildStep):
         files.write_text(self.tree.configured, "")
 
     def _configure(self) -> None:
+        """Do the provider's part of the step, after the reset and the fixes. Each provider's subclass defines it."""
         raise NotImplementedError

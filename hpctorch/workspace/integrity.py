@@ -54,6 +54,7 @@ class Damage:
         return bool(self.files)
 
     def __str__(self) -> str:
+        """Say how many files are damaged, and name the first. Raise IndexError if there is no damage."""
         names = [name for package_files in self.files.values() for name in package_files]
         if self.files.keys() == {ADDED}:
             return f"{len(names)} file(s) that no package lists were added, such as {names[0]}"
@@ -129,7 +130,11 @@ def find_copying_faults(prefix: Path, packages: Mapping[str, SealedPackage], ori
 
 
 def add_files(prefix: Path, record: Path, package: str, names: Iterable[str], mark: str = "") -> None:
-    """Seal one more package, whose files have just been installed and checked, in place of an earlier one."""
+    """Hash the named files, and write them into the seal as `package`, in place of that package's earlier files.
+
+    The files must have just been installed and checked. Any other package that listed one of them loses it. Bytecode
+    and files that hold URLs are left out.
+    """
     packages = read_seal(record).packages
     found = checksums.hash_files(
         prefix, [name for name in names if not name.endswith(".pyc") and not prefixes.holds_urls(name)]
@@ -142,7 +147,12 @@ def add_files(prefix: Path, record: Path, package: str, names: Iterable[str], ma
 
 
 def find_damage(prefix: Path, record: Path, required: Collection[str] = ()) -> Damage:
-    """Find the files that differ from the seal. It is damage too if the seal lacks one of the `required` packages."""
+    """Find the files that differ from the seal, and the modules that were added to torch's folders.
+
+    It is damage too if the seal is unreadable, or lacks one of the `required` packages. A package that the user may
+    upgrade, and has upgraded, is only checked for missing files. If only the files' times have changed and this user
+    owns the seal, rewrite the seal with the new times.
+    """
     seal = read_seal(record)
     if seal.checksums:
         return _find_damage_without_hashes(prefix, seal)

@@ -73,6 +73,7 @@ def scan(roots: Sequence[str]) -> list[Entry]:
 
 
 def _scan_folder(folder: str) -> list[Entry]:
+    """List a folder's direct children except __pycache__. What is not to be copied is listed as a link."""
     entries = []
     for item in os.scandir(folder):
         if item.name == "__pycache__":
@@ -93,7 +94,11 @@ def _describe_file(path: str, status: os.stat_result) -> Entry:
 
 
 def provide_archive(roots: Sequence[str], stores: Sequence[str]) -> str:
-    """Return an archive of the folders as they are now. A new one goes into the first store that can be written."""
+    """Return the path of an archive of the folders as they are now, and write that archive if no store has it.
+
+    A new archive goes into the first store that can be written, and the earlier archives there are deleted. Missing
+    bytecode is first compiled into the folders themselves. Raise OSError if no store takes the archive.
+    """
     entries = scan(roots)
     key = hashlib.sha256(repr(entries).encode()).hexdigest()[:16]
     for store in stores:
@@ -126,6 +131,10 @@ def make_unpack_command(path: str) -> list[str]:
 
 
 def _store_archive(entries: Sequence[Entry], store: str, key: str) -> str:
+    """Delete a store's earlier archives, write a new archive into it, and return the new archive's path.
+
+    The archive includes the modules' bytecode. Missing bytecode is first compiled into the shared tree.
+    """
     os.makedirs(store, 0o700, exist_ok=True)
     _remove_stale_archives(store, key)
     members = sorted([*entries, *_provide_bytecode(entries)], key=lambda entry: entry.path.split("/"))
