@@ -12,7 +12,9 @@ from urllib.parse import unquote, urlsplit
 
 from hpctorch.secrets import redact
 
-_URL = re.compile(r"\b(?!file:)[a-z+]+://\S+")
+_REMOTE_URL = re.compile(r"\b[a-z+]+(?<!file)://\S+")
+# The path of a file: or git+file: URL, without the host before it and the revision after it.
+_FILE_URL_PATH = re.compile(r"file://[^/\s]*(/[^\s@#]*)")
 _SSH_URL = re.compile(r"(?:\w+\+)?ssh://(?:(?P<user>[^@/]*)@)?[^/]*(?P<path>/.*)")
 _PATH = re.compile(r"""/[^\s:'",;=]+""")
 # Some servers take their token as a folder's name. A commit's hash is no token.
@@ -44,9 +46,10 @@ def is_private_path(path: Path, private_folders: Collection[Path] = ()) -> bool:
 
 def mentions_private_path(text: str, private_folders: Collection[Path] = ()) -> bool:
     """Tell whether a text has a private path of this machine, or an ssh URL that leads into a home."""
-    if any(_leads_into_a_home(url) for url in _URL.findall(text)):
+    if any(_leads_into_a_home(url) for url in _REMOTE_URL.findall(text)):
         return True
-    paths = _PATH.findall(unquote(_URL.sub("", text)))
+    paths = _PATH.findall(unquote(_REMOTE_URL.sub("", text)))
+    paths += [unquote(path) for path in _FILE_URL_PATH.findall(text)]
     return any(is_private_path(Path(f"/{path.lstrip('/')}"), private_folders) for path in paths)
 
 
@@ -60,7 +63,7 @@ def _leads_into_a_home(url: str) -> bool:
 
 def mentions_token(text: str) -> bool:
     """Tell whether a text has a URL whose path or query may hold a token."""
-    return any(_may_hold_token(url) for url in _URL.findall(text))
+    return any(_may_hold_token(url) for url in _REMOTE_URL.findall(text))
 
 
 def _may_hold_token(url: str) -> bool:
@@ -74,7 +77,7 @@ def make_url_public(url: str) -> str | None:
     parts = urlsplit(url)
     if mentions_private_path(url):
         return None
-    if parts.scheme == "file":
+    if parts.scheme.endswith("file"):
         return url
     if parts.password or parts.scheme.startswith("http") or parts.username == getpass.getuser():
         parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])

@@ -23,6 +23,15 @@ def test_homes_closed_folders_and_workspaces_are_private(tmp_path):
         assert not privacy.mentions_private_path(text, [Path("/p/ws")]), text
 
 
+@pytest.mark.parametrize("start", ["file://", "git+file://", "file://localhost", "git+file://localhost"])
+@pytest.mark.parametrize("end", ["", "@v1", "#subdirectory=ops"])
+def test_a_local_url_is_as_private_as_its_path(start, end):
+    for folder in ("/home/someone/ops", "/p/my%20ws"):
+        assert privacy.mentions_private_path(f"ops @ {start}{folder}{end}", [Path("/p/my ws")]), folder
+    assert privacy.make_url_public(f"{start}/home/someone/ops{end}") is None
+    assert privacy.make_url_public(f"{start}/usr/src/ops{end}") == f"{start}/usr/src/ops{end}"
+
+
 @pytest.mark.parametrize(
     ("url", "public"),
     [
