@@ -222,3 +222,15 @@ def test_what_show_prints_is_a_profile_again(user):
     assert [site["name"] for site in json.loads(user.hpctorch("site", "list", "--json").stdout)] == sorted(
         path.stem for path in SHIPPED
     )
+
+
+@pytest.mark.parametrize("key", ["source", "ref", "patches", "env", "requires", "import"])
+def test_a_null_in_an_extra_is_the_same_as_leaving_the_key_out(read, key):
+    with_null = read(f"extras:\n  - package: /src/ext\n    {key}: null\n").site({})
+    without = read("extras:\n  - package: /src/ext\n").site({})
+    assert with_null.extras == without.extras
+
+
+def test_a_null_variable_of_an_extra_is_not_set(read):
+    (extra,) = read("extras:\n  - package: ext\n    env: {A: null, B: 1}\n").site({}).extras
+    assert extra.env == {"B": "1"}

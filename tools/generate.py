@@ -1,18 +1,21 @@
-"""Writes the files that come from the profiles, the schema and the data. Usage: generate.py sbatch|docs"""
+"""Writes the files that come from the profiles, the settings and the data. Usage: generate.py sbatch|docs"""
 
 import io
+import json
 import sys
 from pathlib import Path
+
+from profile_schema import make_profile_schema
 
 from hpctorch.commands.sbatch import make_portable_script
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.logs.patterns import list_sections
 from hpctorch.site.load import load_site_profile
 from hpctorch.site.lookup import SHIPPED
-from hpctorch.site.schema import SCHEMA
 
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_SITE = "a100"
+SCHEMA = make_profile_schema()
 
 
 def wrapper(name, usage):
@@ -49,7 +52,7 @@ def kind_of(schema):
         )
     if schema.get("format") == "path":
         return "path"
-    if schema.get("format") == "source" and "boolean" in schema["type"]:
+    if schema.get("format") == "source" and "number" not in schema["type"]:
         return "true, false, URL or path"
     words = {"object": "map", "array": "list", "string": "text", "boolean": "true or false"}
     return next(word for name, word in words.items() if name in schema["type"])
@@ -75,7 +78,7 @@ def reference():
     lines = [
         "# Profile reference",
         "",
-        "Made by `make docs` from `hpctorch/site/schema.json`.",
+        "Made by `make docs` from `hpctorch/site/settings.py`.",
         "[Writing a profile](../writing-profiles.md) has the rules.",
         "",
         *key_table((name, SCHEMA["properties"][name]) for name, keys in sections.items() if not keys),
@@ -104,7 +107,11 @@ def list_failures():
 
 
 def docs():
-    return {"docs/reference/profile.md": reference(), "docs/reference/failures.md": list_failures()}
+    return {
+        "hpctorch/site/schema.json": json.dumps(SCHEMA, indent=2) + "\n",
+        "docs/reference/profile.md": reference(),
+        "docs/reference/failures.md": list_failures(),
+    }
 
 
 if __name__ == "__main__":

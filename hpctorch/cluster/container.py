@@ -8,8 +8,8 @@ from pathlib import Path
 from hpctorch import data
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.plan.identity import fingerprint
-from hpctorch.site.model import Container
 from hpctorch.site.schema import is_url
+from hpctorch.site.settings import Container
 from hpctorch.system import files
 from hpctorch.system.executor import Executor
 

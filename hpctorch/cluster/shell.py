@@ -14,7 +14,8 @@ from hpctorch.cluster import io_libraries
 from hpctorch.errors import BuildError
 from hpctorch.plan.changes import Effect
 from hpctorch.plan.variables import join_search_path, select_variables
-from hpctorch.site.model import Modules, Site
+from hpctorch.site.model import Site
+from hpctorch.site.settings import Modules
 from hpctorch.system.executor import Executor
 from hpctorch.text import find_nearest, indent_last_lines
 

@@ -12,7 +12,7 @@ from hpctorch.diagnose.doctor.bandwidth import Measurement, judge_bandwidth, mea
 from hpctorch.diagnose.doctor.report import Report, make_reports
 from hpctorch.errors import UsageError
 from hpctorch.finding import FAULT, Finding
-from hpctorch.site.model import Container
+from hpctorch.site.settings import Container
 from hpctorch.slurm import client
 from hpctorch.system import own_python
 from hpctorch.system.executor import Executor

@@ -11,7 +11,7 @@ import msgspec
 from hpctorch.envs import micromamba, prefixes
 from hpctorch.errors import BuildError, UsageError
 from hpctorch.secrets import redact
-from hpctorch.site.model import Conda as CondaSettings
+from hpctorch.site.settings import Conda as CondaSettings
 from hpctorch.system import checksums, files
 from hpctorch.system.executor import Executor
 

@@ -9,7 +9,7 @@ from typing import Optional
 
 from hpctorch.plan.variables import omit_variables, select_variables
 from hpctorch.secrets import is_secret
-from hpctorch.site.model import PublishEnv
+from hpctorch.site.settings import PublishEnv
 
 # Each variable's value before and after, or None where it is not set.
 Effect = Mapping[str, tuple[Optional[str], Optional[str]]]

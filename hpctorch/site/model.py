@@ -1,4 +1,4 @@
-"""A site with every default and variable filled in. schema.json describes the fields."""
+"""A site with every default and variable filled in. `settings.py` describes the profile's keys."""
 
 from __future__ import annotations
 
@@ -6,52 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-
-@dataclass(frozen=True)
-class Modules:
-    init: str = ""
-    purge: bool | str = True
-    use: Sequence[str] = ()
-    load: Sequence[str] = ()
-    unload: Sequence[str] = ()
-
-    @property
-    def purge_command(self) -> str:
-        commands = {True: "module purge", "force": "module --force purge", "reset": "module reset", False: ""}
-        return commands[self.purge]
-
-
-@dataclass(frozen=True)
-class Compilers:
-    cc: str = "mpicc"
-    cxx: str = "mpicxx"
-
-
-@dataclass(frozen=True)
-class Mpi:
-    launcher: str = "mpirun"
-    gpu_aware: bool = False
-    tarball: str = ""
-    backend: str = ""  # as the profile has it; Site.backend has the choice
-
-
-@dataclass(frozen=True)
-class Container:
-    image: str
-    runtime: str = "apptainer"
-    binds: Sequence[str] = ()
-    options: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Conda:
-    root: str = ""
-    env: str = ""
-    in_place: bool = False
-    python: str = ""
-    channels: Sequence[str] = ("conda-forge",)
-    packages: Sequence[str] = ()
-    pip: Sequence[str] = ()
+from hpctorch.site.settings import CheckSettings, Compilers, Conda, Container, Modules, Mpi, PublishEnv
 
 
 @dataclass(frozen=True)
@@ -84,17 +39,6 @@ class Package:
     requirement: str = ""
     requires: Sequence[str] = ()
     imports: str = ""
-
-
-@dataclass(frozen=True)
-class CheckSettings:
-    skip: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class PublishEnv:
-    allow: Sequence[str] = ()
-    omit: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -20,6 +21,7 @@ from hpctorch.site import model, mpi_backend, schema
 from hpctorch.site.expand import UnsetVariable, escape, expand, list_references
 from hpctorch.site.model import Package, Site
 from hpctorch.site.rules import InvalidKey, check_site
+from hpctorch.site.settings import Extra, PathSettings, Settings, Torchvision
 
 # These sections use the caller's variables. The others use the variables that the modules and `setup` leave.
 FROM_CALLER = ("proxy", "modules", "container", "slurm", "paths")
@@ -120,51 +122,44 @@ class Profile:
             return _make_absolute_if_path(text, key_schema, key, self.cwd)
 
         try:
-            site = self._assemble_site(_map_texts(self.tree, schema.SCHEMA, "", expand_value))
+            expanded = _map_texts(self.tree, schema.SCHEMA, "", expand_value)
+            site = self._assemble_site(msgspec.convert(expanded, Settings))
             check_site(site, paths_are_expanded="paths" in strict)
         except InvalidKey as invalid:
             raise self.error(invalid.key, invalid.problem) from None
         return site
 
-    def _assemble_site(self, tree: dict[str, Any]) -> Site:
-        gpu = _make_gpu(tree)
-        torch = Package("torch", "torch", **tree.get("torch", {}))
-        mpi = model.Mpi(**tree.get("mpi", {}))
+    def _assemble_site(self, settings: Settings) -> Site:
+        torch = Package("torch", "torch", **vars(settings.torch))
         backend = None
-        if mpi_backend.choose_backend(torch, mpi.backend) == mpi_backend.OURS:
+        if mpi_backend.choose_backend(torch, settings.mpi.backend) == mpi_backend.OURS:
             backend = Package(mpi_backend.PACKAGE, "mpi")
-        modules = None
-        if "modules" in tree:
-            modules = model.Modules(**tree["modules"])
-        container = None
-        if "container" in tree:
-            container = model.Container(**tree["container"])
         return Site(
             name=self.name,
-            description=tree.get("description", ""),
+            description=settings.description,
             inputs=self.inputs,
-            proxy=tree.get("proxy", ""),
-            modules=modules,
-            setup=tree.get("setup", ()),
+            proxy=settings.proxy,
+            modules=settings.modules,
+            setup=settings.setup,
             setup_folder=os.path.dirname(self.origins.get("setup", "")) or self.cwd,
-            compilers=model.Compilers(**tree.get("compilers", {})),
-            mpi=mpi,
-            conda=model.Conda(**tree.get("conda", {})),
+            compilers=settings.compilers,
+            mpi=settings.mpi,
+            conda=settings.conda,
             cpu=platform.machine(),
-            blas=tree.get("blas", ""),
-            gpu=gpu,
+            blas=settings.blas,
+            gpu=_make_gpu(settings),
             torch=torch,
             backend=backend,
-            torchvision=_make_torchvision(tree.get("torchvision", True)),
-            extras=[_make_extra(f"extras.{index}", item) for index, item in enumerate(tree.get("extras", ()))],
-            container=container,
-            paths=_make_paths(tree.get("paths", {}), default_workspace=f"{self.cwd}/hpctorch-{self.name}"),
-            slurm=tree.get("slurm"),
-            run_env=tree.get("run_env", {}),
-            module_name=tree.get("module_name", "pytorch"),
-            publish=tree.get("publish", ""),
-            publish_env=model.PublishEnv(**tree.get("publish_env", {})),
-            check=model.CheckSettings(**tree.get("check", {})),
+            torchvision=_make_torchvision(settings.torchvision),
+            extras=[_make_extra(f"extras.{index}", extra) for index, extra in enumerate(settings.extras)],
+            container=settings.container,
+            paths=_make_paths(settings.paths, default_workspace=f"{self.cwd}/hpctorch-{self.name}"),
+            slurm=settings.slurm,
+            run_env=settings.run_env,
+            module_name=settings.module_name,
+            publish=settings.publish,
+            publish_env=settings.publish_env,
+            check=settings.check,
         )
 
 
@@ -179,6 +174,8 @@ def _map_texts(value: Any, key_schema: dict[str, Any], key: str, change: Callabl
     if isinstance(value, dict):
         entries = {}
         for name, item in value.items():
+            if item is None:
+                continue  # Merging removes a null from a map, but not from a map inside a list.
             child_schema = schema.get_child_schema(key_schema, name)
             entries[name] = _map_texts(item, child_schema, schema.join_key(key, name), change)
         return entries
@@ -222,32 +219,32 @@ def _make_absolute_if_path(text: str, key_schema: dict[str, Any], key: str, cwd:
     return text
 
 
-def _make_gpu(tree: dict[str, Any]) -> model.Gpu | None:
-    if "cuda" in tree and "rocm" in tree:
+def _make_gpu(settings: Settings) -> model.Gpu | None:
+    if settings.cuda and settings.rocm:
         raise InvalidKey("rocm", "a build is for cuda or for rocm, not both; remove one with `cuda: null`")
-    for kind in ("cuda", "rocm"):
-        if kind in tree:
-            return model.Gpu(kind, **tree[kind])
+    if settings.cuda:
+        return model.Gpu("cuda", **vars(settings.cuda))
+    if settings.rocm:
+        return model.Gpu("rocm", **vars(settings.rocm))
     return None
 
 
-def _make_torchvision(section: dict[str, Any] | bool) -> Package | None:
+def _make_torchvision(section: Torchvision | bool) -> Package | None:
     if section is False:
         return None
     if section is True:
         return Package("torchvision", "torchvision")
-    return Package("torchvision", "torchvision", **section)
+    return Package("torchvision", "torchvision", **vars(section))
 
 
-def _make_extra(key: str, item: dict[str, Any]) -> Package:
+def _make_extra(key: str, extra: Extra) -> Package:
     """Make the Package for an item of `extras`, whose `package` is a folder or a pip requirement."""
-    fields = dict(item)
+    fields = msgspec.structs.asdict(extra)
     text = fields.pop("package")
-    fields["imports"] = fields.pop("import", "")
     if text.startswith(("/", "$")):
         folder_name = re.sub(r"[^\w.-]", "", os.path.basename(text))
         name = canonicalize_name(folder_name.split(".")[0]) or "extra"
-        fields.setdefault("source", text)
+        fields["source"] = extra.source or text
         return Package(name, key, **fields)
     try:
         requirement = Requirement(text)
@@ -257,21 +254,21 @@ def _make_extra(key: str, item: dict[str, Any]) -> Package:
     return Package(canonicalize_name(requirement.name), key, requirement=text, **fields)
 
 
-def _make_paths(section: dict[str, Any], default_workspace: str) -> model.Paths:
-    workspace = Path(section.get("workspace") or default_workspace)
-    store = section.get("store", "")
+def _make_paths(section: PathSettings, default_workspace: str) -> model.Paths:
+    workspace = Path(section.workspace or default_workspace)
+    store = section.store
     if store == "":
         store = True
-    local = section.get("local", "")
+    local = section.local
     if local is False:
         local = "false"
     elif local is True:
         local = ""
     return model.Paths(
         workspace=workspace,
-        cache=Path(section.get("cache") or workspace / "cache"),
+        cache=Path(section.cache or workspace / "cache"),
         store=store,
-        tmp=section.get("tmp") or escape(f"{workspace}/tmp"),
-        scratch=section.get("scratch", ""),
+        tmp=section.tmp or escape(f"{workspace}/tmp"),
+        scratch=section.scratch,
         local=local,
     )

@@ -7,7 +7,7 @@ import pytest
 from support import CACHE, IMAGE, User, apptainer, micromamba, miniature, other_open_mpi, quick_micromamba, run, write
 
 from hpctorch.cluster import container
-from hpctorch.site.model import Container
+from hpctorch.site.settings import Container
 from hpctorch.system import elf
 
 ALL_REDUCE = (

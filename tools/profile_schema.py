@@ -1,0 +1,105 @@
+"""Makes the profile's JSON Schema from the classes in hpctorch/site/settings.py."""
+
+import ast
+import inspect
+import json
+
+import msgspec.inspect as types
+
+from hpctorch.site.settings import Settings
+
+# hpctorch reads every scalar as text, but an editor takes 3.11 for a number and `true` for a boolean.
+TEXT = ["string", "number", "boolean"]
+
+
+def read_key_docstrings(section):
+    """Return the docstring below each field of a class, on one line."""
+    statements = ast.parse(inspect.getsource(section)).body[0].body
+    docstrings = {}
+    for statement, following in zip(statements, statements[1:]):
+        if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
+            docstrings[statement.target.id] = " ".join(following.value.value.split())
+    return docstrings
+
+
+def describe_default(default):
+    if isinstance(default, bool):
+        return f" Default: {json.dumps(default)}."
+    if isinstance(default, str) and default:
+        return f" Default: `{default}`."
+    return ""
+
+
+def allow_null(schema):
+    """Let a key be null, which removes the value that it would inherit."""
+    schema = {**schema, "type": [*schema["type"], "null"]}
+    if "enum" in schema:
+        schema["enum"] = [*schema["enum"], None]
+    return schema
+
+
+def make_section_schema(section):
+    docstrings = read_key_docstrings(section.cls)
+    properties = {}
+    required = []
+    for key in section.fields:
+        schema = {"description": docstrings[key.name] + describe_default(key.default), **make_schema(key.type)}
+        if key.required:
+            required.append(key.encode_name)
+        else:
+            schema = allow_null(schema)
+        properties[key.encode_name] = schema
+    schema = {"type": ["object"], "additionalProperties": False, "properties": properties}
+    if required:
+        schema["required"] = required
+    return schema
+
+
+def make_union_schema(union):
+    members = [member for member in union.types if not isinstance(member, types.NoneType)]
+    others = [member for member in members if not isinstance(member, types.BoolType)]
+    (other,) = others
+    schema = make_schema(other)
+    if others == members:
+        return schema
+    # Without "number" among the types, hpctorch reads a word such as `no` as a boolean.
+    return {**schema, "type": [schema["type"][0], "boolean"]}
+
+
+def add_forms(schema, keywords):
+    """Add the keywords of `forms.py` to the schema of a type."""
+    merged = {**schema, **keywords, "type": [*schema["type"], *keywords.get("type", ())]}
+    if "properties" in keywords:
+        entries = keywords["properties"].items()
+        merged["properties"] = {name: {**entry, "type": [*TEXT, "null"]} for name, entry in entries}
+    return merged
+
+
+def make_schema(kind):
+    """Return the schema of one of msgspec's descriptions of a type."""
+    if isinstance(kind, types.Metadata):
+        return add_forms(make_schema(kind.type), kind.extra_json_schema)
+    if isinstance(kind, types.UnionType):
+        return make_union_schema(kind)
+    if isinstance(kind, (types.DataclassType, types.StructType)):
+        return make_section_schema(kind)
+    if isinstance(kind, types.DictType):
+        return {"type": ["object"], "additionalProperties": allow_null(make_schema(kind.value_type))}
+    if isinstance(kind, types.ListType):
+        # A single item may be written without the brackets.
+        return {"type": ["array", *TEXT], "items": {"minLength": 1, **make_schema(kind.item_type)}}
+    if isinstance(kind, types.BoolType):
+        return {"type": ["boolean"]}
+    if isinstance(kind, types.StrType):
+        return {"type": TEXT}
+    raise TypeError(f"a profile cannot hold {kind}")
+
+
+def make_profile_schema():
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$comment": "Made by `make docs` from settings.py.",
+        "title": "hpctorch site profile",
+        "description": Settings.__doc__,
+        **make_schema(types.type_info(Settings)),
+    }
