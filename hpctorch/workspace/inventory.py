@@ -1,4 +1,8 @@
-"""What a source tree held when it was fetched, so that an edit or a purge cannot pass for the stated commit."""
+"""What a source tree held when it was fetched, so that an edit or a purge cannot pass for the stated commit.
+
+A git repository would not do for this. `git add` records a checked-out submodule without its files, and the tree's
+.gitattributes make a checkout write other bytes than were fetched.
+"""
 
 from __future__ import annotations
 
