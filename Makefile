@@ -30,6 +30,7 @@ lint: setup
 	$(BIN)/mypy
 
 sbatch docs: setup
+	$(BIN)/python tools/profile_schema.py
 	$(BIN)/python tools/generate.py $@
 
 bench: setup

@@ -11,6 +11,7 @@ from hpctorch.errors import UsageError
 from hpctorch.site.expand import escape, expand, substitute
 from hpctorch.site.load import load_site_profile
 from hpctorch.site.schema import SCHEMA
+from hpctorch.site.settings import Cuda, Torch
 
 SHIPPED = sorted(ROOT.glob("sites/*.yaml"))
 PLAIN = "conda:\n  python: 3.10\nslurm:\n  time: 2:00:00\ntorch:\n  env:\n    USE_X: OFF\n    MASK: 010\n"
@@ -234,3 +235,16 @@ def test_a_null_in_an_extra_is_the_same_as_leaving_the_key_out(read, key):
 def test_a_null_variable_of_an_extra_is_not_set(read):
     (extra,) = read("extras:\n  - package: ext\n    env: {A: null, B: 1}\n").site({}).extras
     assert extra.env == {"B": "1"}
+
+
+def test_an_extra_that_is_a_folder_comes_from_that_folder_if_its_source_is_empty(read):
+    (extra,) = read("extras:\n  - {package: /src/ext, source: ''}\n").site({}).extras
+    assert extra.source == "/src/ext"
+
+
+def test_a_site_takes_its_defaults_from_the_documented_settings(read, monkeypatch):
+    monkeypatch.setattr(Cuda, "magma_package", "another-default")
+    monkeypatch.setattr(Torch, "variant", "another-default")
+    site = read("cuda: {arch: 8.0}\ntorch: {version: 2.6.0}\n").site({})
+    assert site.gpu.magma_package == "another-default"
+    assert site.torch.variant == "another-default"

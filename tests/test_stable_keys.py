@@ -43,6 +43,18 @@ KNOWN = {
         "torch-6b4f89d71a84a75a",
         "torchvision-9b19e97e5e33f5cb",
     ],
+    "container=/x.sif container.binds=/a": [
+        "2.6.0-68d2b251",
+        "torch-ff4976cd28512150",
+        "torchvision-d5cb9fb4a06085b1",
+        "hpctorch-mpi-8d71fd649b5e486a",
+    ],
+    "modules.load=gcc mpi.launcher=srun conda.pip=six": [
+        "2.6.0-7ba3ca0a",
+        "torch-0712119629295363",
+        "torchvision-355dedb04d4e64c1",
+        "hpctorch-mpi-7063556881f9b223",
+    ],
     "torch.prebuilt=true": ["2.6.0-2efff846", "hpctorch-mpi-7df0e699c3413bb9"],
 }
 

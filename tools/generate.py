@@ -1,21 +1,18 @@
-"""Writes the files that come from the profiles, the settings and the data. Usage: generate.py sbatch|docs"""
+"""Writes the files that come from the profiles, the schema and the data. Usage: generate.py sbatch|docs"""
 
 import io
-import json
 import sys
 from pathlib import Path
-
-from profile_schema import make_profile_schema
 
 from hpctorch.commands.sbatch import make_portable_script
 from hpctorch.diagnose import logs
 from hpctorch.diagnose.logs.patterns import list_sections
 from hpctorch.site.load import load_site_profile
 from hpctorch.site.lookup import SHIPPED
+from hpctorch.site.schema import SCHEMA
 
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_SITE = "a100"
-SCHEMA = make_profile_schema()
 
 
 def wrapper(name, usage):
@@ -107,11 +104,7 @@ def list_failures():
 
 
 def docs():
-    return {
-        "hpctorch/site/schema.json": json.dumps(SCHEMA, indent=2) + "\n",
-        "docs/reference/profile.md": reference(),
-        "docs/reference/failures.md": list_failures(),
-    }
+    return {"docs/reference/profile.md": reference(), "docs/reference/failures.md": list_failures()}
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Makes the profile's JSON Schema from the classes in hpctorch/site/settings.py."""
+"""Writes hpctorch/site/schema.json from the classes in settings.py beside it."""
 
 import ast
 import inspect
 import json
+from pathlib import Path
 
 import msgspec.inspect as types
 
@@ -10,6 +11,8 @@ from hpctorch.site.settings import Settings
 
 # hpctorch reads every scalar as text, but an editor takes 3.11 for a number and `true` for a boolean.
 TEXT = ["string", "number", "boolean"]
+FILE = Path(__file__).resolve().parent.parent / "hpctorch/site/schema.json"
+UNSUPPORTED = "use str, bool, `str | bool`, a Sequence, a Mapping or a section's class, and the forms of forms.py"
 
 
 def read_key_docstrings(section):
@@ -43,7 +46,14 @@ def make_section_schema(section):
     properties = {}
     required = []
     for key in section.fields:
-        schema = {"description": docstrings[key.name] + describe_default(key.default), **make_schema(key.type)}
+        name = f"{section.cls.__name__}.{key.name}"
+        if key.name not in docstrings:
+            raise SystemExit(f"{name} needs a docstring on the line below it")
+        try:
+            type_schema = make_schema(key.type)
+        except TypeError as error:
+            raise SystemExit(f"{name}: {error}") from None
+        schema = {"description": docstrings[key.name] + describe_default(key.default), **type_schema}
         if key.required:
             required.append(key.encode_name)
         else:
@@ -58,8 +68,9 @@ def make_section_schema(section):
 def make_union_schema(union):
     members = [member for member in union.types if not isinstance(member, types.NoneType)]
     others = [member for member in members if not isinstance(member, types.BoolType)]
-    (other,) = others
-    schema = make_schema(other)
+    if len(others) != 1:
+        raise TypeError(UNSUPPORTED)
+    schema = make_schema(others[0])
     if others == members:
         return schema
     # Without "number" among the types, hpctorch reads a word such as `no` as a boolean.
@@ -68,6 +79,9 @@ def make_union_schema(union):
 
 def add_forms(schema, keywords):
     """Add the keywords of `forms.py` to the schema of a type."""
+    has_boolean_choice = any(isinstance(choice, bool) for choice in keywords.get("enum", ()))
+    if has_boolean_choice and schema["type"] == TEXT:
+        raise TypeError("a key with a boolean among its choices needs the type `str | bool`")
     merged = {**schema, **keywords, "type": [*schema["type"], *keywords.get("type", ())]}
     if "properties" in keywords:
         entries = keywords["properties"].items()
@@ -90,9 +104,9 @@ def make_schema(kind):
         return {"type": ["array", *TEXT], "items": {"minLength": 1, **make_schema(kind.item_type)}}
     if isinstance(kind, types.BoolType):
         return {"type": ["boolean"]}
-    if isinstance(kind, types.StrType):
+    if kind == types.StrType():  # msgspec's own constraints would be checked too late for a good message
         return {"type": TEXT}
-    raise TypeError(f"a profile cannot hold {kind}")
+    raise TypeError(UNSUPPORTED)
 
 
 def make_profile_schema():
@@ -103,3 +117,7 @@ def make_profile_schema():
         "description": Settings.__doc__,
         **make_schema(types.type_info(Settings)),
     }
+
+
+if __name__ == "__main__":
+    FILE.write_text(json.dumps(make_profile_schema(), indent=2) + "\n")

@@ -25,7 +25,7 @@ def with_entry(name: str, description: str, form: Meta) -> Meta:
 
 
 def _add_to_schema(keywords: dict[str, Any]) -> Meta:
-    # msgspec does not enforce these. They hold for the text as it was written, before its variables are expanded.
+    # msgspec does not enforce these. They hold once inputs are filled in, but before variables are expanded.
     return Meta(extra_json_schema=keywords)
 
 
@@ -40,11 +40,11 @@ AT_LEAST_ONE = _add_to_schema({"minItems": 1})
 # Text in place of the map stands for its main key.
 SHORT_FORM = _add_to_schema({"type": ["string", "number", "boolean"]})
 
-VERSION = r"^(v?\d+\.\d+(\.\d+)?|\$.*)$"
-IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$"
-MODULE = r"^[^\s,-][^\s,]*$"
-PACKAGE = r"^[\w$].*$"
-NAME_PATTERN = r"^[A-Za-z0-9_*?]+$"
+VERSION_REGEX = r"^(v?\d+\.\d+(\.\d+)?|\$.*)$"
+IDENTIFIER_REGEX = r"^[A-Za-z_][A-Za-z0-9_]*$"
+MODULE_REGEX = r"^[^\s,-][^\s,]*$"
+PACKAGE_REGEX = r"^[\w$].*$"
+VARIABLE_GLOB_REGEX = r"^[A-Za-z0-9_*?]+$"
 
 PathText = Annotated[str, PATH]
 GitRef = Annotated[str, like(r"^[^\s-]\S*$", "v2.6.0")]
@@ -52,8 +52,8 @@ CudaArch = Annotated[str, like(r"^(\d+\.\d[af]?(\+PTX)?|\$.*)$", "8.0")]
 RocmArch = Annotated[str, like(r"^(gfx[0-9a-f]+(:\w+[+-])*|\$.*)$", "gfx90a")]
 SbatchValue = Annotated[str, _add_to_schema({"minLength": 1})]
 
-VARIABLES = named_like(IDENTIFIER, "USE_KINETO")
-INPUTS = named_like(IDENTIFIER, "account")
+VARIABLES = named_like(IDENTIFIER_REGEX, "USE_KINETO")
+INPUTS = named_like(IDENTIFIER_REGEX, "account")
 REMOVED_FROM_TORCH = _add_to_schema(
     {"removed": {"mpi_source": "delete it, because --prebuilt now has an MPI backend of its own"}}
 )

@@ -47,8 +47,8 @@ class Paths:
     cache: Path
     store: str | bool  # a folder, or whether to use the store in the user's cache
     tmp: str  # still a template: it expands where the step runs
-    scratch: str = ""
-    local: str = ""  # a template that expands on each node of a job, or "false"
+    scratch: str
+    local: str  # a template that expands on each node of a job, or "false"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +130,7 @@ class Profile:
         return site
 
     def _assemble_site(self, settings: Settings) -> Site:
-        torch = Package("torch", "torch", **vars(settings.torch))
+        torch = Package("torch", "torch", **asdict(settings.torch))
         backend = None
         if mpi_backend.choose_backend(torch, settings.mpi.backend) == mpi_backend.OURS:
             backend = Package(mpi_backend.PACKAGE, "mpi")
@@ -168,7 +168,7 @@ def _get_section(key: str) -> str:
 
 
 def _map_texts(value: Any, key_schema: dict[str, Any], key: str, change: Callable[..., str]) -> Any:
-    """Copy a tree, with each text outside NOT_EXPANDED replaced by `change(text, its schema, its dotted key)`."""
+    """Copy a tree without its null keys. Outside NOT_EXPANDED, each text becomes `change(text, schema, dotted key)`."""
     if key in NOT_EXPANDED:
         return value
     if isinstance(value, dict):
@@ -223,9 +223,9 @@ def _make_gpu(settings: Settings) -> model.Gpu | None:
     if settings.cuda and settings.rocm:
         raise InvalidKey("rocm", "a build is for cuda or for rocm, not both; remove one with `cuda: null`")
     if settings.cuda:
-        return model.Gpu("cuda", **vars(settings.cuda))
+        return model.Gpu("cuda", **asdict(settings.cuda))
     if settings.rocm:
-        return model.Gpu("rocm", **vars(settings.rocm))
+        return model.Gpu("rocm", **asdict(settings.rocm))
     return None
 
 
@@ -234,7 +234,7 @@ def _make_torchvision(section: Torchvision | bool) -> Package | None:
         return None
     if section is True:
         return Package("torchvision", "torchvision")
-    return Package("torchvision", "torchvision", **vars(section))
+    return Package("torchvision", "torchvision", **asdict(section))
 
 
 def _make_extra(key: str, extra: Extra) -> Package:

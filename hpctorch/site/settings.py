@@ -49,10 +49,10 @@ class Modules:
     use: Sequence[PathText] = ()
     """Folders to add to the module path."""
 
-    load: Sequence[Annotated[str, like(forms.MODULE, "GCC/12.2.0")]] = ()
+    load: Sequence[Annotated[str, like(forms.MODULE_REGEX, "GCC/12.2.0")]] = ()
     """Modules, in order, one to an item. Each must still be loaded at the end."""
 
-    unload: Sequence[Annotated[str, like(forms.MODULE, "darshan")]] = ()
+    unload: Sequence[Annotated[str, like(forms.MODULE_REGEX, "darshan")]] = ()
     """Modules to unload after the others have been loaded. Jobs and the build's modulefile unload them too."""
 
     @property
@@ -107,10 +107,10 @@ class Conda:
     channels: Sequence[Annotated[str, like(r"^[^\s-]\S*$", "conda-forge")]] = ("conda-forge",)
     """Default: conda-forge alone."""
 
-    packages: Sequence[Annotated[str, like(forms.PACKAGE, "numpy<2")]] = ()
+    packages: Sequence[Annotated[str, like(forms.PACKAGE_REGEX, "numpy<2")]] = ()
     """Further conda packages. One that hpctorch also asks for, such as `cmake=3.27`, replaces its choice."""
 
-    pip: Sequence[Annotated[str, like(forms.PACKAGE, "einops>=0.8")]] = ()
+    pip: Sequence[Annotated[str, like(forms.PACKAGE_REGEX, "einops>=0.8")]] = ()
     """Further packages from pip, which need no compiling against torch."""
 
 
@@ -162,7 +162,7 @@ class Rocm:
 
 @dataclass(frozen=True)
 class Torch:
-    version: Annotated[str, like(forms.VERSION, "2.6.0")] = ""
+    version: Annotated[str, like(forms.VERSION_REGEX, "2.6.0")] = ""
     """Default: that of `source` or `ref`; with neither, a recent release."""
 
     source: Annotated[str, forms.SOURCE] = ""
@@ -192,7 +192,7 @@ class Torch:
 
 @dataclass(frozen=True)
 class Torchvision:
-    version: Annotated[str, like(forms.VERSION, "0.21.0")] = ""
+    version: Annotated[str, like(forms.VERSION_REGEX, "0.21.0")] = ""
     """Default: the one that goes with the torch."""
 
     source: Annotated[str, forms.SOURCE] = ""
@@ -226,7 +226,7 @@ class Extra(msgspec.Struct, frozen=True):
     env: Annotated[Mapping[str, str], forms.VARIABLES] = msgspec.field(default_factory=dict)
     """Variables for its build."""
 
-    requires: Sequence[Annotated[str, like(forms.PACKAGE, "einops")]] = ()
+    requires: Sequence[Annotated[str, like(forms.PACKAGE_REGEX, "einops")]] = ()
     """What it needs to compile or to run, from pip or among the earlier extras, if its sources do not say so in plain
     text."""
 
@@ -281,10 +281,10 @@ class CheckSettings:
 
 @dataclass(frozen=True)
 class PublishEnv:
-    allow: Sequence[Annotated[str, like(forms.NAME_PATTERN, "HF_HOME")]] = ()
+    allow: Sequence[Annotated[str, like(forms.VARIABLE_GLOB_REGEX, "HF_HOME")]] = ()
     """Other variables to publish, as names or shell patterns. One that looks like a secret needs its full name."""
 
-    omit: Sequence[Annotated[str, like(forms.NAME_PATTERN, "CURL_OPTS")]] = ()
+    omit: Sequence[Annotated[str, like(forms.VARIABLE_GLOB_REGEX, "CURL_OPTS")]] = ()
     """Variables to leave out, as names or shell patterns."""
 
 
