@@ -7,10 +7,9 @@ from pathlib import Path
 
 import msgspec.inspect as types
 
+from hpctorch.site.forms import TEXT_TYPES
 from hpctorch.site.settings import Settings
 
-# hpctorch reads every scalar as text, but an editor takes 3.11 for a number and `true` for a boolean.
-TEXT = ["string", "number", "boolean"]
 FILE = Path(__file__).resolve().parent.parent / "hpctorch/site/schema.json"
 UNSUPPORTED = "use str, bool, `str | bool`, a Sequence, a Mapping or a section's class, and the forms of forms.py"
 
@@ -80,13 +79,9 @@ def make_union_schema(union):
 def add_forms(schema, keywords):
     """Add the keywords of `forms.py` to the schema of a type."""
     has_boolean_choice = any(isinstance(choice, bool) for choice in keywords.get("enum", ()))
-    if has_boolean_choice and schema["type"] == TEXT:
+    if has_boolean_choice and schema["type"] == TEXT_TYPES:
         raise TypeError("a key with a boolean among its choices needs the type `str | bool`")
-    merged = {**schema, **keywords, "type": [*schema["type"], *keywords.get("type", ())]}
-    if "properties" in keywords:
-        entries = keywords["properties"].items()
-        merged["properties"] = {name: {**entry, "type": [*TEXT, "null"]} for name, entry in entries}
-    return merged
+    return {**schema, **keywords, "type": [*schema["type"], *keywords.get("type", ())]}
 
 
 def make_schema(kind):
@@ -101,11 +96,11 @@ def make_schema(kind):
         return {"type": ["object"], "additionalProperties": allow_null(make_schema(kind.value_type))}
     if isinstance(kind, types.ListType):
         # A single item may be written without the brackets.
-        return {"type": ["array", *TEXT], "items": {"minLength": 1, **make_schema(kind.item_type)}}
+        return {"type": ["array", *TEXT_TYPES], "items": {"minLength": 1, **make_schema(kind.item_type)}}
     if isinstance(kind, types.BoolType):
         return {"type": ["boolean"]}
     if kind == types.StrType():  # msgspec's own constraints would be checked too late for a good message
-        return {"type": TEXT}
+        return {"type": TEXT_TYPES}
     raise TypeError(UNSUPPORTED)
 
 

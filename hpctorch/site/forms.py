@@ -4,6 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+# hpctorch reads every scalar as text, but an editor takes 3.11 for a number and `true` for a boolean.
+TEXT_TYPES = ["string", "number", "boolean"]
+
 
 def like(pattern: str, example: str) -> Meta:
     """Require text that matches a pattern. A message about other text shows the example."""
@@ -20,8 +23,9 @@ def one_of(*choices: object) -> Meta:
 
 
 def with_entry(name: str, description: str, form: Meta) -> Meta:
-    """Describe one entry of a map that takes any keys."""
-    return _add_to_schema({"properties": {name: {"description": description, **(form.extra_json_schema or {})}}})
+    """Describe one entry of a map that takes any keys, and text for each."""
+    entry = {"description": description, **(form.extra_json_schema or {}), "type": [*TEXT_TYPES, "null"]}
+    return _add_to_schema({"properties": {name: entry}})
 
 
 def _add_to_schema(keywords: dict[str, Any]) -> Meta:
@@ -38,7 +42,7 @@ REQUIREMENT = _add_to_schema({"format": "requirement"})
 NOT_TRUE = _add_to_schema({"not": {"const": True}})
 AT_LEAST_ONE = _add_to_schema({"minItems": 1})
 # Text in place of the map stands for its main key.
-SHORT_FORM = _add_to_schema({"type": ["string", "number", "boolean"]})
+SHORT_FORM = _add_to_schema({"type": TEXT_TYPES})
 
 VERSION_REGEX = r"^(v?\d+\.\d+(\.\d+)?|\$.*)$"
 IDENTIFIER_REGEX = r"^[A-Za-z_][A-Za-z0-9_]*$"

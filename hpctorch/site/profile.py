@@ -175,7 +175,7 @@ def _map_texts(value: Any, key_schema: dict[str, Any], key: str, change: Callabl
         entries = {}
         for name, item in value.items():
             if item is None:
-                continue  # Merging removes a null from a map, but not from a map inside a list.
+                continue  # Merging leaves the nulls inside a list, and stored profiles have them too.
             child_schema = schema.get_child_schema(key_schema, name)
             entries[name] = _map_texts(item, child_schema, schema.join_key(key, name), change)
         return entries
@@ -233,7 +233,7 @@ def _make_torchvision(section: Torchvision | bool) -> Package | None:
     if section is False:
         return None
     if section is True:
-        return Package("torchvision", "torchvision")
+        section = Torchvision()
     return Package("torchvision", "torchvision", **asdict(section))
 
 
